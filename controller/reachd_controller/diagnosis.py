@@ -3,9 +3,10 @@
 import itertools
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from reachd_adapters import Check, Context, Failure
@@ -25,6 +26,8 @@ from reachd_controller.store.store import Store
 _MIB = 1024 * 1024
 _LOW_DISK_MB = 256
 _MOST_SLIPS = 10
+_MISSPELT = 0.8  # Any less alike, and relay.set would be taken for secrets.set.
+_MAY_YET_COME = "Its adapter or profile may not be configured, or its edge or worker may not have connected yet."
 
 
 async def examine(config_path: Path | None) -> list[Check]:
@@ -64,19 +67,40 @@ async def _check_secret(vault: Vault, name: str) -> Check:
 def slips(book: Rulebook) -> list[str]:
     """Names that match nothing. In a rule that allows, one is a nuisance; in anything that restricts, it is a hole."""
     known = book.catalog.names()
-    known["action"].update(BUILT_IN)
+    known["action"] |= _built_in_actions()
+    users: dict[tuple[str, str], list[str]] = {}
+    for user, kind, pattern in _names_used(book, list(known)):
+        users.setdefault((kind, pattern), []).append(user)
     unmatched = (
-        f"{user} names the {kind} {pattern}, and there is none. {suggest(pattern, known[kind])}"
-        for user, kind, pattern in _names_used(book, list(known))
+        f"{_first_of(named_by)} names the {kind} {pattern}, and there is none. {_hint(kind, pattern, known[kind])}"
+        for (kind, pattern), named_by in users.items()
         if pattern not in known[kind]
         and not ("*" in pattern and any(globs.matches(pattern, name) for name in known[kind]))
     )
     unlabelled = (
-        f"{where} names the device {name}, and there is none. {suggest(name, known['target'])}"
+        f"{where} names the device {name}, and there is none. {_hint('target', name, known['target'])}"
         for name, (where, _) in book.labeller.listed.items()
         if not book.catalog.device(name)
     )
     return list(itertools.islice(itertools.chain(unmatched, unlabelled), _MOST_SLIPS))
+
+
+@cache
+def _built_in_actions() -> frozenset[str]:
+    """They are no slips, even where there is no device or no sandbox profile to offer them."""
+    return frozenset([*rulebook.built_in_catalog().names()["action"], *BUILT_IN])
+
+
+def _first_of(users: Sequence[str]) -> str:
+    return users[0] if len(users) == 1 else f"{users[0]} (like {len(users) - 1} more)"
+
+
+def _hint(kind: str, pattern: str, known: Collection[str]) -> str:
+    if kind not in ("action", "target"):
+        return suggest(pattern, known)
+    if pattern.endswith(".*"):
+        known = {f"{name.rpartition('.')[0]}.*" for name in known}
+    return suggest(pattern, known, likeness=_MISSPELT, otherwise=_MAY_YET_COME)
 
 
 def _names_used(book: Rulebook, kinds: list[str]) -> Iterator[tuple[str, str, str]]:

@@ -7,8 +7,9 @@ import pytest
 
 from reachd import Denied
 from reachd_controller import rulebook
+from reachd_controller.diagnosis import slips
 from reachd_controller.errors import SetupError
-from tests.rigs.installation import reach, rule
+from tests.rigs.installation import NO_SANDBOXES, Installation, reach, rule
 from tests.rigs.waiting import until
 
 pytestmark = pytest.mark.heavy
@@ -175,6 +176,26 @@ def test_names_that_match_nothing_are_reported(counting):
         "target z",
     ):
         assert slip in site.log()
+
+
+def test_the_starting_files_draw_no_warning_even_with_no_sandbox_profile(tmp_path):
+    site = Installation(tmp_path)
+    assert slips(rulebook.load(site.config_path)) == []
+    site.configure(profiles=NO_SANDBOXES)
+    with site:
+        pass
+    assert "warning" not in site.log()
+
+
+@pytest.mark.parametrize(
+    ("action", "hint"),
+    [("sandbox.rn", "Did you mean sandbox.run?"), ("file.*", "Did you mean files.*?"), ("relay.set", "connected yet.")],
+)
+def test_a_name_that_matches_nothing_is_reported_once_and_only_a_near_one_is_suggested(tmp_path, action, hint):
+    policy = {"rules": [rule(name, [action], "deny", roles=["agent"]) for name in ("first", "second")]}
+    (slip,) = slips(load(tmp_path, json.dumps(policy), "principals: {bot: {roles: [agent]}}"))
+    assert slip.startswith(f"Rule first (like 1 more) names the action {action}, and there is none.")
+    assert slip.endswith(hint)
 
 
 @pytest.mark.parametrize("content", ["rules: []", "version: 1\nrules:\n#  - id: gone\n", "", "# nothing\n", None])

@@ -17,11 +17,13 @@ def shown(value: object, most: int = 80) -> str:
     return text if len(text) <= most else text[:most] + "..."
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known name, or else some of them."""
+def suggest(name: str, known: Iterable[str], *, likeness: float = 0.6, otherwise: str = "") -> str:
+    """A sentence that names the nearest known name, if one is alike enough. By default, it else names some of them."""
     names = sorted(known)
     # Among thousands, only its neighbours are compared: all of them would take a good part of a second.
     start = max(0, min(bisect.bisect(names, name) - _MOST_COMPARED // 2, len(names) - _MOST_COMPARED))
-    if nearest := difflib.get_close_matches(name[:100], names[start : start + _MOST_COMPARED], n=1):
+    if nearest := difflib.get_close_matches(name[:100], names[start : start + _MOST_COMPARED], 1, likeness):
         return f"Did you mean {nearest[0]}?"
+    if otherwise:
+        return otherwise
     return f"Known: {', '.join(names[:20])}{' and more' if len(names) > 20 else ''}." if names else "There are none."
