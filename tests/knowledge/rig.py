@@ -20,8 +20,8 @@ PATIENCE_S = 150
 _TASKS = itertools.count()
 
 
-def made(kind, folder, settings):
-    context = Context(controller_id="c", store_id="s", memory_is_short=bool, folder=folder, state=folder)
+def made(kind, folder, settings, state=None):
+    context = Context(controller_id="c", store_id="s", memory_is_short=bool, folder=folder, state=state or folder)
     return kind(kind.settings_model.model_validate(settings), context)
 
 
@@ -46,9 +46,9 @@ def write(folder, files):
 
 
 @asynccontextmanager
-async def library(base, files, **settings):
+async def library(base, files, state=None, **settings):
     write(base / "docs", files)
-    adapter = made(KnowledgeAdapter, base, {"docs": {"path": "docs", "rescan_s": 0.05} | settings})
+    adapter = made(KnowledgeAdapter, base, {"docs": {"path": "docs", "rescan_s": 0.05} | settings}, state)
     await adapter.start()
     try:
         yield adapter

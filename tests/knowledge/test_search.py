@@ -174,7 +174,7 @@ async def test_a_killed_indexer_is_replaced_and_a_deleted_index_is_rebuilt(tmp_p
         first.kill()
         write(tmp_path / "docs", {"b.txt": "melon"})
         await comes_to_find(docs, "melon", ["b.txt"])
-        await asyncio.to_thread(shutil.rmtree, tmp_path / ".knowledge")
+        await asyncio.to_thread(shutil.rmtree, tmp_path / "knowledge")
         write(tmp_path / "docs", {"c.txt": "lemon"})
         await comes_to_find(docs, "lemon", ["c.txt"])
     assert indexers() == []
@@ -186,11 +186,33 @@ async def test_after_a_restart_nothing_stale_is_served_and_a_damaged_index_is_re
     (tmp_path / "docs/a.txt").unlink()
     async with library(tmp_path, {}) as docs:
         assert sources(await search(docs, "apple")) == ["b.txt"]
-    for path in (tmp_path / ".knowledge").iterdir():
+    for path in (tmp_path / "knowledge").iterdir():
         assert path.stat().st_mode & 0o077 == 0
         path.write_bytes(b"damaged" * 1000)
     async with library(tmp_path, {}) as docs:
         assert sources(await search(docs, "apple")) == ["b.txt"]
+
+
+async def test_the_index_is_in_the_state_folder_and_nothing_is_written_beside_the_configuration(tmp_path):
+    (site := tmp_path / "site").mkdir()
+    async with library(site, {"a.txt": "apple"}, tmp_path / "state") as docs:
+        assert sources(await search(docs, "apple")) == ["a.txt"]
+        assert [check.detail for check in await docs.health()] == ["1 documents, 1 passages"]
+    assert os.listdir(site) == ["docs"]
+    assert len(list(tmp_path.glob("state/knowledge/*.db"))) == 1
+
+
+async def test_controllers_that_share_a_state_folder_never_share_an_index(tmp_path):
+    state = tmp_path / "state"
+    for name in ("one", "other"):
+        (tmp_path / name).mkdir()
+    for _ in range(2):
+        async with (
+            library(tmp_path / "one", {"a.txt": "apple"}, state) as one,
+            library(tmp_path / "other", {"b.txt": "apple"}, state) as other,
+        ):
+            assert [sources(await search(each, "apple")) for each in (one, other)] == [["a.txt"], ["b.txt"]]
+    assert len(list(state.glob("knowledge/*.db"))) == 2
 
 
 async def test_a_closed_adapter_holds_no_file_of_its_index(tmp_path):

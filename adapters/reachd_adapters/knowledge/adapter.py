@@ -60,7 +60,7 @@ class KnowledgeAdapter(Adapter[Folders]):
             self._libraries.pop(name).keeping.cancel()
         for name in settings.root.keys() - self._libraries.keys():
             predecessor = outdated[name].keeping if name in outdated else None
-            library = self._libraries[name] = Library(name, settings.root[name], self.context.folder, predecessor)
+            library = self._libraries[name] = Library(name, settings.root[name], self.context, predecessor)
             self._keeping.add(library.keeping)
             library.keeping.add_done_callback(self._keeping.discard)
 
@@ -70,8 +70,8 @@ class KnowledgeAdapter(Adapter[Folders]):
         return await library.search(attempt.args)
 
     async def health(self) -> Sequence[Check]:
-        folders, base = self.settings.root.items(), self.context.folder
-        return await asyncio.to_thread(lambda: [it for each in folders for it in health.of_folder(*each, base)])
+        folders = self.settings.root.items()
+        return await asyncio.to_thread(lambda: [it for each in folders for it in health.of_folder(*each, self.context)])
 
     async def close(self) -> None:
         self.reconfigure(Folders({}))

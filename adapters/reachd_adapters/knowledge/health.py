@@ -13,9 +13,10 @@ from reachd_adapters.knowledge.settings import Folder, Notebook, Searchable
 MOST_PROBLEMS = 50
 
 
-def of_folder(name: str, settings: Folder, base: Path) -> Iterator[Check]:
-    subject, root, path = f"knowledge {name}", base / settings.path, shelf.path_of(name, settings, base)
-    yield from _model(subject, settings, base)
+def of_folder(name: str, settings: Folder, context: Context) -> Iterator[Check]:
+    subject, root = f"knowledge {name}", context.folder / settings.path
+    path = shelf.path_of(name, settings, context.state)
+    yield from _model(subject, settings, context.folder)
     if not (os.path.isdir(root) and os.access(root, os.R_OK | os.X_OK)):
         yield Check(subject, False, f"{root} is not a folder that can be read. Create it, or correct `path`.")
     elif not os.path.exists(path):

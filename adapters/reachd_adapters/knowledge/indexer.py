@@ -128,12 +128,11 @@ class Indexer:
     def _report(self, state: str) -> None:
         if state != self._state:
             self._state = state
-            _say(state)
+            _say(state, index=self._path.name)
 
 
 def _open(path: Path, origin: str) -> sqlite3.Connection:
     """An index that is damaged, or was made from something else, is begun again."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     db = sqlite3.connect(path, timeout=60)
     try:
         is_ours = db.execute("SELECT description FROM origin").fetchall() == [(origin,)]
@@ -152,8 +151,8 @@ def _open(path: Path, origin: str) -> sqlite3.Connection:
     return db
 
 
-def _say(state: str, reason: str = "") -> None:
-    print(json.dumps([state, reason[:2000]]), flush=True)
+def _say(state: str, reason: str = "", index: str = "") -> None:
+    print(json.dumps([state, reason[:2000], index]), flush=True)
 
 
 def main() -> None:
@@ -167,7 +166,8 @@ def main() -> None:
         return _say("model_unavailable", str(error))
     os.nice(NICENESS)
     try:
-        Indexer((base / settings.path).resolve(), Path(job["index"]), settings, model).run()
+        with shelf.claim(Path(job["index"])) as path:
+            Indexer((base / settings.path).resolve(), path, settings, model).run()
     except (OSError, TooMany, sqlite3.Error) as error:
         _say("index_unavailable", f"The folder {settings.path} cannot be indexed: {error}.")
 

@@ -10,10 +10,9 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
-from reachd_adapters.contract import Failure
+from reachd_adapters.contract import Context, Failure
 from reachd_adapters.knowledge import embedding, searching, shelf
 from reachd_adapters.knowledge.index import Index
 from reachd_adapters.knowledge.settings import Folder
@@ -25,10 +24,10 @@ _STEPS_BETWEEN_LOOKS = 100_000
 
 
 class Library:
-    def __init__(self, name: str, settings: Folder, base: Path, predecessor: asyncio.Task[None] | None) -> None:
+    def __init__(self, name: str, settings: Folder, context: Context, predecessor: asyncio.Task[None] | None) -> None:
         self.settings = settings
-        self._name, self._base = name, base
-        self._path = shelf.path_of(name, settings, base)
+        self._name, self._base = name, context.folder
+        self._first = self._path = shelf.path_of(name, settings, context.state)
         self._state, self._reason = "starting", ""
         self._changed = asyncio.Condition()
         self._thread = ThreadPoolExecutor(1, "knowledge")
@@ -100,7 +99,7 @@ class Library:
     async def _run_indexer(self) -> bool:
         """Returns whether it ever caught up."""
         settings = self.settings.model_dump(exclude_none=True)
-        job = {"controller_pid": os.getpid(), "base": str(self._base), "index": str(self._path), "settings": settings}
+        job = {"controller_pid": os.getpid(), "base": str(self._base), "index": str(self._first), "settings": settings}
         caught_up = False
         try:
             process = await asyncio.create_subprocess_exec(
@@ -118,7 +117,9 @@ class Library:
             process.stdin.write(json.dumps(job).encode())
             process.stdin.close()
             async for line in process.stdout:
-                await self._enter(*json.loads(line))
+                state, reason, index = json.loads(line)
+                self._path = self._first.with_name(index or self._path.name)
+                await self._enter(state, reason)
                 caught_up |= self._state == "current"
         finally:
             if not process.stdout.at_eof():

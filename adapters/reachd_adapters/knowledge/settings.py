@@ -28,7 +28,7 @@ class Searchable(FileModel):
 
 class Folder(Searchable):
     path: PathText
-    index: PathText = ".knowledge"
+    index: PathText = "knowledge"
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     rescan_s: float = Field(5, ge=0.05, le=86400)
     file_mb: float = Field(20, gt=0, le=200)

@@ -1,7 +1,10 @@
 """A folder's tables beside the index. The indexer writes them, and the controller only reads."""
 
+import fcntl
+import itertools
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from reachd_adapters.knowledge import index
@@ -26,8 +29,26 @@ CREATE INDEX IF NOT EXISTS to_embed ON passages (id) WHERE NOT is_embedded;
 """
 
 
-def path_of(target: str, settings: Folder, base: Path) -> Path:
-    return (base / settings.index / f"{file_name(target)}.db").absolute()
+def path_of(target: str, settings: Folder, state: Path) -> Path:
+    return (state / settings.index / f"{file_name(target)}.db").absolute()
+
+
+@contextmanager
+def claim(first: Path) -> Iterator[Path]:
+    """That index, or the next that no other process holds.
+
+    Controllers share their state folder, and SQLite's write-ahead log cannot be shared between machines.
+    """
+    first.parent.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        path = first if number == 1 else first.with_stem(f"{first.stem}-{number}")
+        with path.with_suffix(".lock").open("a") as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Unlike a flock, it does not pass to a parser.
+            except BlockingIOError:
+                continue
+            yield path
+            return
 
 
 def open_to_read(path: Path) -> sqlite3.Connection:
