@@ -11,7 +11,7 @@ import cedarpy
 
 from benchmarks.measure import in_turns
 from reachd_adapters import Caller, Risk
-from reachd_cli.policy.common import as_yaml
+from reachd_cli.policy.printing import as_yaml
 from reachd_controller.analysis.diff import compare
 from reachd_controller.analysis.world import built_in
 from reachd_controller.policy.decide import Permit, Question, decide

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from reachd_cli.calls import ActionName, ArgsJson, TargetName, Words, named
 from reachd_cli.connection import Priority
-from reachd_cli.policy.common import CatalogFile, PolicyFile, counted, say, told
+from reachd_cli.policy.options import CatalogFile, PolicyFile
+from reachd_cli.policy.printing import counted, say, told
 from reachd_cli.terminal import AsJson, Problem, cell, print_json, print_table, visible
 
 

@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 import typer
 
-from reachd_cli.policy.common import CatalogFile, InvariantsFile, counted, say, told
+from reachd_cli.policy.options import CatalogFile, InvariantsFile
+from reachd_cli.policy.printing import counted, say, told
 from reachd_cli.terminal import AsJson, print_json
 from reachd_controller.errors import SetupError
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reachd_cli.policy.common import CatalogFile, InvariantsFile, say, told
+from reachd_cli.policy.options import CatalogFile, InvariantsFile
+from reachd_cli.policy.printing import say, told
 from reachd_cli.terminal import AsJson, Problem, plain, print_json
 
 if TYPE_CHECKING:

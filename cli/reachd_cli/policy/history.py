@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from reachd_cli.audit import Since, Until, recorded_requests
 from reachd_cli.connection import EnvFile, LocalConfig
-from reachd_cli.policy.common import PolicyFile, as_yaml, counted, say
+from reachd_cli.policy.options import PolicyFile
+from reachd_cli.policy.printing import as_yaml, counted, say
 from reachd_cli.terminal import AsJson, Problem, print_json, print_table
 
 RequestsFile = Annotated[

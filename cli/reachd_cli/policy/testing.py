@@ -9,7 +9,8 @@ import typer
 
 from reachd_cli import junit
 from reachd_cli.junit import JunitFile, Result
-from reachd_cli.policy.common import CatalogFile, InvariantsFile, PolicyFile, as_yaml, counted, say, told
+from reachd_cli.policy.options import CatalogFile, InvariantsFile, PolicyFile
+from reachd_cli.policy.printing import as_yaml, counted, say, told
 from reachd_cli.terminal import AsJson, Problem, print_json
 
 if TYPE_CHECKING:

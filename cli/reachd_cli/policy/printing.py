@@ -1,26 +1,14 @@
-"""What the policy commands share."""
+"""How the policy commands write requests and documents."""
 
 import io
 import json
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from ruamel.yaml import YAML
 
 from reachd_cli.terminal import visible
 
-PolicyFile = Annotated[Path, typer.Argument(metavar="POLICY")]
-CatalogFile = Annotated[
-    Path | None,
-    typer.Option(
-        "--catalog", "--config", "-c", help="An exported catalog, or reach.yaml. By default what is built in."
-    ),
-]
-InvariantsFile = Annotated[
-    Path | None, typer.Option("--invariants", metavar="FILE", help="Also check this file's invariants.")
-]
 _MOST_ARGUMENT_CHARACTERS = 600
 
 
