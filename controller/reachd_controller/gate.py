@@ -31,9 +31,10 @@ from reachd_controller.results.pages import Page, page
 from reachd_controller.store import rows
 from reachd_controller.store.chain import Record
 from reachd_controller.tasks import admission, ending
-from reachd_controller.tasks.board import Board, Chunk, Live
+from reachd_controller.tasks.board import Board
 from reachd_controller.tasks.dispatcher import Dispatcher
 from reachd_controller.tasks.glances import Glances
+from reachd_controller.tasks.live import Chunk, Live
 from reachd_controller.tasks.task import OPEN, Payload, State, Task, View
 from reachd_controller.tasks.trace import NO_TRACE, Trace
 from reachd_controller.tasks.work import Request, check

@@ -27,7 +27,7 @@ from reachd_controller.policy.rules import PRIORITIES, STOP
 from reachd_controller.results.summary import encode
 from reachd_controller.services.hooks import Hooks
 from reachd_controller.tasks import work
-from reachd_controller.tasks.board import Chunk
+from reachd_controller.tasks.live import Chunk
 from reachd_controller.tasks.task import State, View
 
 MOST_HOOK_BYTES = 4 * 1024 * 1024

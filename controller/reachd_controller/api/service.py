@@ -18,7 +18,7 @@ from reachd_controller.console.sessions import LINK_S, Sessions
 from reachd_controller.errors import Code, Refusal
 from reachd_controller.gate import Gate
 from reachd_controller.policy.rules import STOP
-from reachd_controller.tasks.board import Chunk
+from reachd_controller.tasks.live import Chunk
 from reachd_controller.tasks.task import View
 from reachd_controller.tasks.work import Request
 from reachd_controller.workspaces.actions import MOST_CELLS

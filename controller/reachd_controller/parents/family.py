@@ -18,7 +18,8 @@ from reachd_controller.store import rows
 from reachd_controller.store.store import Store
 from reachd_controller.tasks import ending, moves
 from reachd_controller.tasks.attempt import CHILD_UNKNOWN, Assignment, Relayed
-from reachd_controller.tasks.board import Board, Chunk
+from reachd_controller.tasks.board import Board
+from reachd_controller.tasks.live import Chunk
 from reachd_controller.tasks.task import APPROVAL_PENDING, View, child_request_id
 from reachd_controller.tasks.work import Request
 

@@ -13,7 +13,7 @@ from reachd_controller.results.concealment import masker_for
 from reachd_controller.results.masking import Masker
 from reachd_controller.results.summary import encode, summarise
 from reachd_controller.tasks import trace
-from reachd_controller.tasks.board import Live
+from reachd_controller.tasks.live import Live
 from reachd_controller.tasks.task import Milestone, State, Task
 from reachd_controller.tasks.work import Work
 

@@ -20,7 +20,8 @@ from reachd_controller.store.batch import Batch
 from reachd_controller.store.store import Store
 from reachd_controller.tasks import admission, moves
 from reachd_controller.tasks.attempt import Execute, Outcome, carry_out
-from reachd_controller.tasks.board import Board, Live
+from reachd_controller.tasks.board import Board
+from reachd_controller.tasks.live import Live
 from reachd_controller.tasks.seating import Seat, Seating
 from reachd_controller.tasks.task import OWNED, Payload, State, Task, View, new_id
 from reachd_controller.tasks.work import Request, Work

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from reachd_controller.files.config import Limits
 from reachd_controller.offer import Offer
 from reachd_controller.rulebook import Rulebook
-from reachd_controller.tasks.board import Live
+from reachd_controller.tasks.live import Live
 from reachd_controller.tasks.queue import Queue, Ticket
 from reachd_controller.tasks.work import Request
 
