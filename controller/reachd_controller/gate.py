@@ -16,15 +16,14 @@ from reachd_controller.cluster.posts import LEAD, workspaces_of
 from reachd_controller.collaborators import delegation
 from reachd_controller.collaborators.offers import WORKERS
 from reachd_controller.collaborators.workers import Claim, Report, Workers
-from reachd_controller.devices import stream
+from reachd_controller.devices import selection, stream
 from reachd_controller.devices.fleet import Fleet
 from reachd_controller.devices.offers import READ
-from reachd_controller.errors import Code, OwnerUnreachable, Refusal, StoreUnavailable, not_found, suggest
+from reachd_controller.errors import Code, OwnerUnreachable, Refusal, StoreUnavailable, not_found
 from reachd_controller.host import Host
 from reachd_controller.matching import Matching
 from reachd_controller.offer import CONTROLLER, Offer
 from reachd_controller.parents import undo
-from reachd_controller.policy import globs
 from reachd_controller.policy.decide import Question, possible_grants
 from reachd_controller.policy.rules import STOP, Rule
 from reachd_controller.results.pages import Page, page
@@ -154,22 +153,11 @@ class Gate:
         self, identity: Identity, user: str, pattern: str, labels: Mapping[str, str], trace: Trace = NO_TRACE
     ) -> list[View]:
         """A task for each device that matches. Each is sent before any is awaited."""
-        targets = [
-            self._host.rulebook.catalog.on(name)[0].target
-            for specs in self._host.rulebook.pinned.values()
-            for name in specs
-        ]
-        names = sorted(
-            each.name for each in targets if globs.matches(pattern, each.name) and labels.items() <= each.labels.items()
-        )
-        if not names:
-            used = {f"{key}={value}" for each in targets for key, value in each.labels.items()}
-            unused = sorted({f"{key}={value}" for key, value in labels.items()} - used)
-            known = suggest(unused[0], used) if unused else suggest(pattern, [each.name for each in targets])
-            raise Refusal(
-                Code.UNKNOWN_TARGET, f"Nothing was stopped: no device has that name and those labels. {known}"
-            )
-        requests = (Request(identity, STOP, name, user=user, trace=trace) for name in names)
+        catalog, terms = self._host.rulebook.catalog, {"match": pattern, "labels": labels}
+        if not (devices := selection.among(catalog, terms)):
+            message = "Nothing was stopped: no device has that name and those labels."
+            raise Refusal(Code.UNKNOWN_TARGET, f"{message} {selection.nearest(catalog, terms)}")
+        requests = (Request(identity, STOP, device.name, user=user, trace=trace) for device in devices)
         return await asyncio.gather(*map(self._stop_one, requests))
 
     async def _stop_one(self, request: Request) -> View:

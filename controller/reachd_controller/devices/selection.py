@@ -1,4 +1,4 @@
-"""Choosing devices by name, pattern and labels, for fleet calls, desired states and triggers."""
+"""Choosing devices by name, pattern and labels, for stops, fleet calls, desired states and triggers."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -59,7 +59,7 @@ def select(catalog: Catalog, terms: Mapping[str, Any], needs: str, has_it: Calla
         odd = next(name for name in terms["devices"] if name not in names)
         raise Refusal(Code.UNKNOWN_TARGET, _fault_of(catalog, terms, odd, needs))
     if not chosen:
-        raise Refusal(Code.UNKNOWN_TARGET, f"No device has that name and those labels. {_nearest(catalog, terms)}")
+        raise Refusal(Code.UNKNOWN_TARGET, f"No device has that name and those labels. {nearest(catalog, terms)}")
     if not able:
         raise Refusal(
             Code.UNKNOWN_TARGET, f"None of those devices has {needs}. `reach devices show` tells what one has."
@@ -75,7 +75,7 @@ def _fault_of(catalog: Catalog, terms: Mapping[str, Any], name: str, needs: str)
     return f"{name} does not have {needs if chooses(terms, device) else 'that name and those labels'}."
 
 
-def _nearest(catalog: Catalog, terms: Mapping[str, Any]) -> str:
+def nearest(catalog: Catalog, terms: Mapping[str, Any]) -> str:
     devices = catalog.devices()
     used = {f"{key}={value}" for each in devices for key, value in each.labels.items()}
     unused = sorted({f"{key}={value}" for key, value in terms.get("labels", {}).items()} - used)
