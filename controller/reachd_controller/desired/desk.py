@@ -21,6 +21,7 @@ from reachd_controller.pacing import paced
 from reachd_controller.rulebook import Rulebook
 from reachd_controller.store import desired, tables
 from reachd_controller.store.batch import Batch
+from reachd_controller.store.callers import owned_by
 from reachd_controller.store.desired import Standing, Wish
 from reachd_controller.tasks.task import State
 from reachd_controller.tasks.work import check
@@ -61,13 +62,13 @@ class DesiredDesk:
             raise Refusal(Code.NOT_FOUND, "You have no such desired state. `reach desired` lists them.")
 
         def delete(batch: Batch) -> int:
-            old = desired.find(batch.connection, *_owned_by(None if everyone else by.caller))
+            old = desired.find(batch.connection, owned_by(tables.desired, None if everyone else by.caller))
             return _forget(batch, self._host.rulebook, [each.wish for each in old if each.wish.key in keys])
 
         return {"deleted": await self._host.store.write(delete)}
 
     async def _find(self, by: Caller, everyone: bool, terms: Mapping[str, Any]) -> list[Standing]:
-        conditions = _owned_by(None if everyone else by)
+        conditions = [owned_by(tables.desired, None if everyone else by)]
         conditions += [tables.desired.c[name] == terms[name] for name in ("action", "id") if name in terms]
         found = await self._host.store.read(lambda connection: desired.find(connection, *conditions))
         if not terms.keys() & selection.PROPERTIES.keys():
@@ -115,10 +116,6 @@ class DesiredDesk:
         readings = self._fleet.readings.latest(wish.device, profile, [*expect], is_online=True)
         found = drift.drift(expect, readings, (self._host.store.now_us() - (standing.ended_us or 0)) / 1e6)
         return {name: each for name, each in found.items() if may_read(book, by, wish.device, name)}
-
-
-def _owned_by(owner: Caller | None) -> list[Any]:
-    return [tables.desired.c.principal == owner.principal, tables.desired.c.user == owner.user] if owner else []
 
 
 def _wish(book: Rulebook, by: Asker, device: str, terms: Mapping[str, Any]) -> Wish:

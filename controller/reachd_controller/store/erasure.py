@@ -8,9 +8,10 @@ from sqlalchemy import Connection, literal, select
 from reachd_adapters import Caller
 from reachd_controller.store import tables, triggers
 from reachd_controller.store.batch import Batch
+from reachd_controller.store.callers import of_user
 from reachd_controller.store.store import Store
 from reachd_controller.store.tables import audit, desired, payloads, schedules, tasks, workspaces
-from reachd_controller.store.workspaces import forget_workspaces, of_user
+from reachd_controller.store.workspaces import forget_workspaces
 from reachd_controller.tasks.task import DERIVED, OPEN, Task
 
 _AT_ONCE = 500  # So that no other change waits long behind one of these.

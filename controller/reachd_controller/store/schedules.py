@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, func, select
 from reachd_adapters import Caller
 from reachd_controller.errors import Code, Refusal
 from reachd_controller.store.batch import Batch
+from reachd_controller.store.callers import owned_by
 from reachd_controller.store.tables import schedules
 
 MAX_PER_PRINCIPAL = 1000
@@ -38,12 +39,8 @@ def _where(connection: Connection, *conditions: ColumnElement[bool], limit: int 
     return [Schedule(*row) for row in connection.execute(query)]
 
 
-def _owned_by(owner: Caller | None) -> list[ColumnElement[bool]]:
-    return [schedules.c.principal == owner.principal, schedules.c.user == owner.user] if owner else []
-
-
 def every(connection: Connection, owner: Caller | None) -> list[Schedule]:
-    return _where(connection, *_owned_by(owner))
+    return _where(connection, owned_by(schedules, owner))
 
 
 def due(connection: Connection, now_us: int, limit: int) -> list[Schedule]:
@@ -59,7 +56,7 @@ def add(batch: Batch, schedule: Schedule) -> None:
 
 def delete(batch: Batch, schedule_id: str, owner: Caller | None) -> None:
     if not batch.connection.execute(
-        schedules.delete().where(schedules.c.id == schedule_id, *_owned_by(owner))
+        schedules.delete().where(schedules.c.id == schedule_id, owned_by(schedules, owner))
     ).rowcount:
         raise Refusal(Code.NOT_FOUND, "You have no schedule with that id. `reach schedules` lists them.")
 

@@ -6,6 +6,7 @@ from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from reachd_adapters import Caller
 from reachd_controller.store.batch import Batch
+from reachd_controller.store.callers import owned_by
 from reachd_controller.store.tables import snapshots, workspaces
 
 OPEN = "open"
@@ -39,7 +40,7 @@ class SnapshotRow(NamedTuple):
 
 
 def _of(table: Table, caller: Caller, reference: str | None = None) -> ColumnElement[bool]:
-    own = (table.c.principal == caller.principal) & (table.c.user == caller.user)
+    own = owned_by(table, caller)
     return own if reference is None else own & ((table.c.id == reference) | (table.c.name == reference))
 
 
@@ -85,7 +86,3 @@ def add_snapshot(batch: Batch, row: SnapshotRow) -> None:
 
 def delete_snapshots(batch: Batch, condition: ColumnElement[bool]) -> list[str]:
     return list(batch.connection.scalars(snapshots.delete().where(condition).returning(snapshots.c.id)))
-
-
-def of_user(table: Table, user: str, principal: str | None) -> ColumnElement[bool]:
-    return _of(table, Caller(principal, user)) if principal else table.c.user == user

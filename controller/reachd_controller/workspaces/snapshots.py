@@ -19,6 +19,7 @@ from reachd_controller.errors import shown, suggest
 from reachd_controller.rulebook import Rulebook
 from reachd_controller.store import workspaces as rows
 from reachd_controller.store.batch import Batch
+from reachd_controller.store.callers import of_user
 from reachd_controller.store.store import Store
 from reachd_controller.store.tables import snapshots
 from reachd_controller.store.workspaces import SnapshotRow
@@ -141,7 +142,7 @@ class Snapshots:
         return len(deleted)
 
     async def purge(self, user: str, principal: str | None) -> int:
-        return await self._delete(rows.of_user(snapshots, user, principal))
+        return await self._delete(of_user(snapshots, user, principal))
 
     async def expire(self) -> None:
         """And remove what a crash has left half written."""
