@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from reachd_adapters.messages.carrier import Line, SecretSlot
-from reachd_adapters.web.address import is_local
 from reachd_adapters.web.courier import trusting
 from reachd_edge.files.model import FileModel, Located, matching
+from reachd_edge.links.settings import is_loopback
 
 _LABEL = "[A-Za-z0-9_-]{1,63}"
 _HOST = rf"(?=.{{1,253}}$){_LABEL}(\.{_LABEL})*\.?|([0-9a-fA-F]{{0,4}}:){{2,7}}[0-9a-fA-F]{{0,4}}(\.[0-9]{{1,3}})*"
@@ -28,7 +28,7 @@ class MailServer(FileModel):
 
     @model_validator(mode="after")
     def _can_sign_in_privately(self) -> Self:
-        if self.security == "none" and not (self.allow_plaintext or is_local(self.host)):
+        if self.security == "none" and not (self.allow_plaintext or is_loopback(self.host)):
             remedy = "use tls or starttls, or `allow_plaintext: true`"
             raise Located(["security"], f"this would cross the network in plain text; {remedy}")
         if bool(self.password) + bool(self.token) != bool(self.user):

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from reachd_adapters.web import slots
-from reachd_adapters.web.address import is_local
 from reachd_edge.files.model import FileModel, Located, matching
+from reachd_edge.links.settings import is_loopback
 
 
 class Login(FileModel):
@@ -36,7 +36,7 @@ class Server(Login):
     def _is_private(self) -> Self:
         if self.tls is False and self.ca:
             raise Located(["ca"], "this means nothing with `tls: false`")
-        if self.tls is False and not (is_local(self.host) or self.allow_plaintext):
+        if self.tls is False and not (is_loopback(self.host) or self.allow_plaintext):
             raise Located(["tls"], "this would cross the network in plain text; if so, say `allow_plaintext: true`")
         return self
 
@@ -44,4 +44,4 @@ class Server(Login):
     def uses_tls(self) -> bool:
         if self.tls is not None:
             return self.tls
-        return bool(self.ca) or not (is_local(self.host) or self.allow_plaintext)
+        return bool(self.ca) or not (is_loopback(self.host) or self.allow_plaintext)

@@ -1,12 +1,12 @@
 """Where a service is."""
 
-import ipaddress
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, model_validator
 
 from reachd_edge.files.model import FileModel, Located
+from reachd_edge.links.settings import is_loopback
 
 
 def _url(text: str) -> str:
@@ -25,16 +25,9 @@ def _url(text: str) -> str:
 Url = Annotated[str, AfterValidator(_url)]
 
 
-def is_local(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def check_is_private(url: str) -> None:
     parts = urlsplit(url)
-    if parts.scheme == "http" and not is_local(parts.hostname or ""):
+    if parts.scheme == "http" and not is_loopback(parts.hostname or ""):
         raise Located(["url"], "this would cross the network in plain text; use https, or `allow_plaintext: true`")
 
 

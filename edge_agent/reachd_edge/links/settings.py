@@ -39,7 +39,7 @@ class Broker(FileModel):
             raise Located(["url"], "certificates are used only with mqtts://")
         if bool(self.certificate) != bool(self.key):
             raise ValueError("give both certificate and key")
-        if not (self.has_tls or self.allow_plaintext or _is_loopback(url.hostname)):
+        if not (self.has_tls or self.allow_plaintext or is_loopback(url.hostname)):
             raise Located(["url"], "readings would cross the network in plain text; use mqtts://, or allow_plaintext")
         return self
 
@@ -61,7 +61,7 @@ class Broker(FileModel):
         return f"{self.prefix}/{edge}/{way}"
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
