@@ -8,6 +8,7 @@ from reachd_adapters.contract import Action, Adapter, Attempt, Check, Context, F
 from reachd_adapters.knowledge import budget, health
 from reachd_adapters.knowledge.library import Library
 from reachd_adapters.knowledge.settings import Folders
+from reachd_adapters.schemas import closed_object
 
 SEARCH = Action(
     name="knowledge.search",
@@ -15,12 +16,7 @@ SEARCH = Action(
         "Search documents, in English or Chinese. Returns the best passages, each with its source and date. "
         "Do not rely on one that is `expired` or has `superseded_by`."
     ),
-    schema={
-        "type": "object",
-        "properties": {"query": budget.QUERY, **budget.ARGUMENTS},
-        "required": ["query"],
-        "additionalProperties": False,
-    },
+    schema=closed_object("query", query=budget.QUERY, **budget.ARGUMENTS),
     example={"query": "How long do refunds take?"},
     risk=Risk.LOW,
     idempotent=True,

@@ -10,12 +10,9 @@ from typing import Any
 from reachd_adapters.contract import Action, Adapter, Attempt, Check, Context, Failure, Inverse, Risk, Target
 from reachd_adapters.knowledge import budget, embedding, health, notebook
 from reachd_adapters.knowledge.settings import Notebook, Notebooks
+from reachd_adapters.schemas import closed_object
 
 NOTE_CHARS = 4000
-
-
-def _schema(properties: Mapping[str, Any], *required: str) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
 
 
 def _says_something(args: Mapping[str, Any]) -> None:
@@ -26,7 +23,7 @@ def _says_something(args: Mapping[str, Any]) -> None:
 STORE = Action(
     name="notes.store",
     description="Remember something for later, as a note that only you can recall. Returns its id.",
-    schema=_schema({"text": {"type": "string", "minLength": 1, "maxLength": NOTE_CHARS}}, "text"),
+    schema=closed_object("text", text={"type": "string", "minLength": 1, "maxLength": NOTE_CHARS}),
     example={"text": "Ada wants her reports on Fridays."},
     risk=Risk.WRITE,
     idempotent=True,  # A note is named for its task, so another attempt adds nothing.
@@ -37,7 +34,7 @@ STORE = Action(
 RECALL = Action(
     name="notes.recall",
     description="Find notes that you stored, favouring recent ones. With no query, list the newest.",
-    schema=_schema({"query": budget.QUERY, **budget.ARGUMENTS}),
+    schema=closed_object(query=budget.QUERY, **budget.ARGUMENTS),
     example={"query": "When does Ada want reports?"},
     risk=Risk.LOW,
     idempotent=True,
@@ -47,7 +44,7 @@ RECALL = Action(
 FORGET = Action(
     name="notes.forget",
     description="Erase one of your notes for good, by its id.",
-    schema=_schema({"id": {"type": "string", "minLength": 1, "maxLength": 100}}, "id"),
+    schema=closed_object("id", id={"type": "string", "minLength": 1, "maxLength": 100}),
     example={"id": "the id that notes.store gave"},
     risk=Risk.WRITE,
     idempotent=True,

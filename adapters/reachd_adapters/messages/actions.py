@@ -9,6 +9,7 @@ from reachd_adapters.messages.contacts import address_on
 from reachd_adapters.messages.settings import Channel, Messages
 from reachd_adapters.messages.templates import MOST_CHARACTERS
 from reachd_adapters.messages.twilio import Twilio
+from reachd_adapters.schemas import closed_object
 
 SEND = "message.send"
 STATUS = "message.status"
@@ -70,7 +71,7 @@ def _status(channel: Channel, carrier: Twilio) -> Action:
     return Action(
         name=STATUS,
         description="Whether a message has arrived: accepted (not yet known), delivered or undelivered.",
-        schema={"type": "object", "properties": {"id": sid}, "required": ["id"], "additionalProperties": False},
+        schema=closed_object("id", id=sid),
         example={"id": carrier.id_prefixes[0] + "0" * 32},
         risk=Risk.LOW,
         idempotent=True,

@@ -10,6 +10,7 @@ from pydantic import RootModel
 from reachd_adapters.contract import Action, Adapter, Attempt, Context, Failure, Risk, Target
 from reachd_adapters.messages.carrier import Line
 from reachd_adapters.messages.imap import Mailbox, SignInRefused, Visit
+from reachd_adapters.schemas import closed_object
 from reachd_adapters.web import slots
 from reachd_adapters.web.declared import identity
 from reachd_edge.files.model import Name
@@ -79,12 +80,7 @@ def _actions(mailbox: Mailbox) -> list[Action]:
         return Action(
             name=name,
             description=f"{description} {_UNTRUSTED}",
-            schema={
-                "type": "object",
-                "properties": {"folder": folder, **properties},
-                "required": list(example),
-                "additionalProperties": False,
-            },
+            schema=closed_object(*example, folder=folder, **properties),
             example=example,
             risk=Risk.LOW,
             idempotent=True,

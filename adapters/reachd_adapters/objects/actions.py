@@ -8,15 +8,12 @@ from reachd_adapters.contract import Action, Risk
 from reachd_adapters.objects import keys
 from reachd_adapters.objects.settings import Shelf
 from reachd_adapters.sandbox import data
+from reachd_adapters.schemas import closed_object
 
 LIST, GET, PUT, DELETE = "objects.list", "objects.get", "objects.put", "objects.delete"
 _SLACK_S = 30.0
 _KEY = {"type": "string", "maxLength": keys.MOST_BYTES, "description": "A relative path, such as reports/june.csv."}
 _GO_ON = "To go on: an earlier result's `next`."
-
-
-def _schema(*required: str, **properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
 
 
 def _check(shelf: Shelf, args: Mapping[str, Any]) -> None:
@@ -35,7 +32,7 @@ def offered(shelf: Shelf) -> list[Action]:
     listing = read(
         name=LIST,
         description="List the objects and folders directly within a folder. If `next` is not null, there are more.",
-        schema=_schema(
+        schema=closed_object(
             folder=_KEY | {"default": "", "description": "By default, the top."},
             after={"type": "string", "maxLength": 4096, "description": _GO_ON},
             limit={"type": "integer", "minimum": 1, "maximum": 1000, "default": 100},
@@ -44,7 +41,7 @@ def offered(shelf: Shelf) -> list[Action]:
     getting = read(
         name=GET,
         description="Read an object, as text or else base64. If `next` is not null, there is more of it.",
-        schema=_schema(
+        schema=closed_object(
             "key",
             key=_KEY,
             offset={"type": "integer", "minimum": 0, "maximum": 2**53, "default": 0, "description": _GO_ON},
@@ -57,7 +54,7 @@ def offered(shelf: Shelf) -> list[Action]:
     putting = action(
         name=PUT,
         description='Store an object, whole or not at all. Its content is text, or {"base64": "..."}.',
-        schema=_schema(
+        schema=closed_object(
             "key", "content", key=_KEY, content=data.SCHEMA, overwrite={"type": "boolean", "default": False}
         ),
         example={"key": "notes/hello.txt", "content": "Hello.\n", "overwrite": True},
@@ -66,7 +63,7 @@ def offered(shelf: Shelf) -> list[Action]:
     deleting = action(
         name=DELETE,
         description="Delete an object, if there is one.",
-        schema=_schema("key", key=_KEY),
+        schema=closed_object("key", key=_KEY),
         example={"key": "notes/hello.txt"},
     )
     return [listing, putting, getting, deleting]

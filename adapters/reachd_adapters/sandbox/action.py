@@ -7,6 +7,7 @@ from typing import Any
 from reachd_adapters.contract import Action, Risk
 from reachd_adapters.sandbox import data
 from reachd_adapters.sandbox.profile import FILES_PER_MB, GRACE_S, LANGUAGES, MIB, START_S, WORKDIR, Profile
+from reachd_adapters.schemas import closed_object
 from reachd_images.runner.files import MAX_DEPTH, MAX_FILES, MAX_NAME_BYTES
 
 MAX_COMMAND_BYTES = 120 * 1024
@@ -51,7 +52,7 @@ def run_action(profile: Profile) -> Action:
     return Action(
         name="sandbox.run",
         description="Run a script in a clean sandbox. Returns its output, exit code and chosen files.",
-        schema={"type": "object", "properties": properties, "required": ["code"], "additionalProperties": False},
+        schema=closed_object("code", **properties),
         example={"code": EXAMPLES[properties["language"]["default"]]},
         risk=Risk.LOW,
         timeout_s=profile.max_timeout_s + START_S + 2 * GRACE_S,

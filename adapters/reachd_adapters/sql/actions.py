@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from reachd_adapters.contract import Action, Risk
+from reachd_adapters.schemas import closed_object
 from reachd_adapters.sql.arguments import schema_of
 from reachd_adapters.sql.parameters import bind
 from reachd_adapters.sql.settings import MOST_SQL_CHARACTERS, OFFSET, QUERY, SCHEMA, Database, Statement
@@ -55,7 +56,7 @@ def _built_in(database: Database, patience_s: float) -> list[Action]:
         read(
             name=QUERY,
             description="Run one read-only SQL query. Gives `columns` and `rows`; `next` is null at the end.",
-            schema={"type": "object", "properties": of_a_query, "required": ["sql"], "additionalProperties": False},
+            schema=closed_object("sql", **of_a_query),
             example={"sql": "SELECT :n + 1 AS answer", "params": {"n": 41}},
             check=partial(_check, database, QUERY),
         ),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from reachd_adapters import Action, Risk
+from reachd_adapters.schemas import closed_object
 from reachd_edge.files.model import MAX_NAME
 
 MAX_KEPT_CHARACTERS = 256 * 1024
@@ -25,11 +26,10 @@ def declare(
     check: Callable[[Mapping[str, Any]], None] | None = None,
     **properties: Any,
 ) -> Action:
-    schema = {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
     return Action(
         name=name,
         description=description,
-        schema=schema,
+        schema=closed_object(*required, **properties),
         example=example,
         risk=risk,
         idempotent=risk is Risk.LOW,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from reachd_adapters import Action, Risk, Target
+from reachd_adapters.schemas import closed_object
 from reachd_adapters.web.declared import validator
 from reachd_adapters.web.foreign import Simplifier
 from reachd_controller.catalog import Catalog
@@ -34,14 +35,10 @@ def _seconds(description: str, default: int) -> dict[str, Any]:
     }
 
 
-def _object(*required: str, **properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
-
-
 CARD = Action(
     name=DELEGATE,
     description="Hand a piece of work to another agent, which does it with its own rights and none of yours.",
-    schema=_object(
+    schema=closed_object(
         "goal",
         "acceptance",
         goal=_text("What is wanted.", 20_000),
@@ -63,7 +60,7 @@ CARD = Action(
 QUESTION = Action(
     name=ASK,
     description="Ask a person a question, and wait for the answer.",
-    schema=_object(
+    schema=closed_object(
         "question",
         question=_text("With all that is needed to answer it.", 10_000),
         choices={

@@ -9,6 +9,7 @@ from typing import Any
 from jsonschema_rs import Validator
 
 from reachd_adapters import Action, Risk, Target
+from reachd_adapters.schemas import closed_object
 from reachd_controller.devices import condition
 from reachd_controller.devices.condition import Condition
 from reachd_controller.files.config import Config
@@ -149,7 +150,7 @@ def _command(name: str, action: declared.Action, profile: declared.Profile) -> A
     return Action(
         name=name,
         description=action.description,
-        schema={"type": "object", "properties": properties, "required": required, "additionalProperties": False},
+        schema=closed_object(*required, **properties),
         example=example,
         risk=Risk(action.risk),
         idempotent=action.idempotent and not action.motion,

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from reachd_adapters import Action, Risk, Target
+from reachd_adapters.schemas import closed_object
 from reachd_controller.arguments import Arguments, canonical
 from reachd_controller.catalog import Catalog
 from reachd_controller.devices import selection
@@ -30,7 +31,7 @@ _ACTION = Action(
     name=terms.CALL,
     description="Call one action on many devices, with a canary, batches and a limit to failures. Each call passes "
     "policy by itself, and one approval covers them all.",
-    schema={"type": "object", "properties": terms.PROPERTIES, "required": ["action"], "additionalProperties": False},
+    schema=closed_object("action", **terms.PROPERTIES),
     example=terms.EXAMPLE,
     risk=Risk.WRITE,
     expected_s=10,

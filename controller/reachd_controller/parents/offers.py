@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from reachd_adapters import Action, Risk, Target
+from reachd_adapters.schemas import closed_object
 from reachd_controller import references
 from reachd_controller.catalog import Catalog
 from reachd_controller.devices.offers import BUILT_IN
@@ -124,7 +125,7 @@ def _workflow_offer(catalog: Catalog, config: Config, name: str) -> Offer:
     action = Action(
         name=name,
         description=workflow.description,
-        schema={"type": "object", "properties": workflow.input, "required": required, "additionalProperties": False},
+        schema=closed_object(*required, **workflow.input),
         example={key: schema["examples"][0] for key, schema in workflow.input.items() if schema.get("examples")},
         risk=_highest_risk(steps + undoing),
         expected_s=sum(step.action.expected_s for step in steps),

@@ -1,6 +1,7 @@
 """Adds each configured callback to the catalog, as a target."""
 
 from reachd_adapters import Action, Risk, Target
+from reachd_adapters.schemas import closed_object
 from reachd_controller.catalog import Catalog
 from reachd_controller.files.config import Config
 from reachd_controller.offer import Offer
@@ -12,12 +13,7 @@ _RETRIES, _BACKOFF_S, _MAX_BACKOFF_S = 20, 1.0, 3600.0  # For about seven hours.
 ACTION = Action(
     name=SEND,
     description="Post a signed report of one of your tasks that has ended. A request's `callback` asks for this.",
-    schema={
-        "type": "object",
-        "properties": {"task_id": {"type": "string", "maxLength": 64, "description": "A task's id."}},
-        "required": ["task_id"],
-        "additionalProperties": False,
-    },
+    schema=closed_object("task_id", task_id={"type": "string", "maxLength": 64, "description": "A task's id."}),
     example={"task_id": "65eacf3a7b2c1d04e9f61a8b3"},
     risk=Risk.WRITE,
     idempotent=True,

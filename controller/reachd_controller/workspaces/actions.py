@@ -7,6 +7,7 @@ from typing import Any
 from reachd_adapters import Action, Risk
 from reachd_adapters.sandbox import action as one_shot
 from reachd_adapters.sandbox.profile import START_S, Profile
+from reachd_adapters.schemas import closed_object
 from reachd_images.runner.workspace.editing import MAX_INLINE_BYTES
 from reachd_images.runner.workspace.tree import MAX_DEPTH, OWN_PREFIX, split
 
@@ -68,7 +69,7 @@ def declare(
     return Action(
         name=name,
         description=description,
-        schema={"type": "object", "properties": properties, "required": list(example), "additionalProperties": False},
+        schema=closed_object(*example, **properties),
         example=example,
         risk=Risk.LOW,
         expected_s=1.0 if lasts_s else 0.1,

@@ -1,0 +1,7 @@
+"""Shorthand for the JSON Schema of an action's arguments."""
+
+from typing import Any
+
+
+def closed_object(*required: str, **properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
