@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reachd_adapters.contract import Caller, Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.knowledge import index
 from reachd_adapters.knowledge.embedding import Model
 from reachd_adapters.knowledge.settings import Notebook, digest, file_name
@@ -118,4 +119,4 @@ def _when(moment: float) -> str:
 
 
 def _full(message: str) -> Failure:
-    return Failure("notes_full", message, may_have_happened=False, callers_fault=True)
+    return declined("notes_full", message)

@@ -15,6 +15,7 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from reachd_adapters.contract import Context, Failure, Launch, Program
+from reachd_adapters.failures import declined
 from reachd_adapters.mcp import stdio, streamable
 from reachd_adapters.mcp.settings import Server, digest_of
 from reachd_adapters.web import slots
@@ -152,7 +153,7 @@ class Session:
         if listed is None or digest_of(listed) != digest:
             what = "no longer has" if listed is None else "has changed"
             message = f"{self.name} {what} its tool {tool}. An operator can review that with `reach import mcp`."
-            raise Failure("tool_changed", message, may_have_happened=False, callers_fault=True)
+            raise declined("tool_changed", message)
         async with self._asking(is_a_call=True) as client:
             meta: Any = {"traceparent": traceparent} if traceparent else None
             return await client.call_tool(tool, args, meta=meta)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reachd_adapters.contract import Adapter, Attempt, Context, Failure, Target
+from reachd_adapters.contract import Adapter, Attempt, Context, Target
+from reachd_adapters.failures import declined
 from reachd_adapters.messages.actions import STATUS, actions_of, send_schema
 from reachd_adapters.messages.carrier import Line
 from reachd_adapters.messages.composing import compose
@@ -47,9 +48,7 @@ class MessagesAdapter(Adapter[Messages]):
         try:
             message = compose(settings, carrier, attempt.args)
         except ValueError as error:  # A reload came between the gate's check and now.
-            raise Failure(
-                "message_refused", f"Not sent: {error}.", may_have_happened=False, callers_fault=True
-            ) from None
+            raise declined("message_refused", f"Not sent: {error}.") from None
         sent = await carrier.send(message, line, self._courier)
         to = [recipient.name for recipient in message.recipients]
         return {"channel": attempt.target, "to": to, "id": None, "status": "accepted", **sent}

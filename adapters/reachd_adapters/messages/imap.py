@@ -15,6 +15,7 @@ from imapclient.exceptions import CapabilityError, IMAPClientAbortError, IMAPCli
 from pydantic import Field, model_validator
 
 from reachd_adapters.contract import Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.messages import letters
 from reachd_adapters.messages.carrier import Line
 from reachd_adapters.messages.mail_server import MailServer
@@ -188,4 +189,4 @@ class Visit:
 
 def _gone() -> Failure:
     message = "This folder has no mail with that id. List it again."
-    return Failure("no_such_mail", message, may_have_happened=False, callers_fault=True)
+    return declined("no_such_mail", message)

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from urllib.parse import urlencode
 
 from reachd_adapters.contract import Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.messages.carrier import Line, Message, SecretSlot, WebCarrier, check_size, not_understood, refusal
 from reachd_adapters.messages.contacts import EVERYONE
 from reachd_adapters.web.address import Url
@@ -94,7 +95,7 @@ class Robot(WebCarrier):
         if code == _SYSTEM_BUSY:  # No vendor promises that nothing was posted.
             return Failure("upstream_error", f"{line.target} failed. {said}")
         message = f"{line.target} refused the message. {said}"
-        return Failure("upstream_refused", message, may_have_happened=False, callers_fault=True)
+        return declined("upstream_refused", message)
 
 
 class Slack(Robot):

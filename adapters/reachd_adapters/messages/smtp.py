@@ -16,6 +16,7 @@ from typing import Annotated, Any
 import aiosmtplib
 
 from reachd_adapters.contract import Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.messages.carrier import Carrier, Line, Message
 from reachd_adapters.messages.contacts import Email
 from reachd_adapters.messages.mail_server import MailServer
@@ -136,7 +137,7 @@ def _refusal(line: Line, error: aiosmtplib.SMTPResponseException) -> Failure:
         return line.unauthorized(said)
     if isinstance(error, aiosmtplib.SMTPRecipientRefused):
         message = f"{line.target} refused {error.recipient}, so nobody was sent the mail. It said: {line.quoted(said)}"
-        return Failure("recipient_refused", message, may_have_happened=False, callers_fault=True)
+        return declined("recipient_refused", message)
     message = f"{line.target} refused the mail. It said: {line.quoted(said)}"
     is_about_content = isinstance(error, aiosmtplib.SMTPDataError)
     return Failure("upstream_refused", message, may_have_happened=False, callers_fault=is_about_content)

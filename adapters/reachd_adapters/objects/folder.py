@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from reachd_adapters.contract import Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.objects import keys
-from reachd_adapters.objects.store import Entry, Listing, already_exists, not_found, refusal
+from reachd_adapters.objects.store import Entry, Listing, already_exists, not_found
 from reachd_adapters.web.courier import unreachable
 
 T = TypeVar("T")
@@ -60,9 +61,11 @@ class FolderStore:
         if isinstance(error, FileExistsError):
             return already_exists(self._who)
         if isinstance(error, PermissionError):
-            return refusal("not_permitted", f"The controller may not do that in {self._who}.")
+            return declined("not_permitted", f"The controller may not do that in {self._who}.")
         if error.errno in _NO_FILE:
-            return refusal("not_an_object", "That key leads to or through a link, or something else that is no object.")
+            return declined(
+                "not_an_object", "That key leads to or through a link, or something else that is no object."
+            )
         is_in_doubt = writes and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
         return Failure("upstream_error", f"{self._who} failed: {error.strerror}.", may_have_happened=is_in_doubt)
 

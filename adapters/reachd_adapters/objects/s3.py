@@ -16,8 +16,9 @@ from urllib.parse import quote, unquote_plus, urlencode, urlsplit
 from xml.etree import ElementTree
 
 from reachd_adapters.contract import Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.objects.settings import Bucket
-from reachd_adapters.objects.store import Entry, Listing, already_exists, not_found, refusal
+from reachd_adapters.objects.store import Entry, Listing, already_exists, not_found
 from reachd_adapters.web import slots
 from reachd_adapters.web.courier import Courier
 from reachd_adapters.web.replies import Reply, failure_of
@@ -122,7 +123,7 @@ class S3Store:
             message = f"{self._who} does not accept the credential ({code}). An operator must look at it."
             raise Failure("upstream_unauthorized", message, may_have_happened=False)
         if reply.status == 403:
-            raise refusal("not_permitted", f"The account on {self._who} may not do that.")
+            raise declined("not_permitted", f"The account on {self._who} may not do that.")
         raise failure_of(self._who, reply.status, reply.headers, said=code)
 
     @contextmanager

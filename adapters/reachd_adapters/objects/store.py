@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
 
 from reachd_adapters.contract import Failure
+from reachd_adapters.failures import declined
 
 
 class Entry(NamedTuple):
@@ -34,13 +35,9 @@ class Store(Protocol):
         """It is no failure if there is none."""
 
 
-def refusal(code: str, message: str) -> Failure:
-    return Failure(code, message, may_have_happened=False, callers_fault=True)
-
-
 def not_found(who: str) -> Failure:
-    return refusal("not_found", f"{who} has no object with that key.")
+    return declined("not_found", f"{who} has no object with that key.")
 
 
 def already_exists(who: str) -> Failure:
-    return refusal("already_exists", f"{who} already has an object with that key. To replace it, say `overwrite`.")
+    return declined("already_exists", f"{who} already has an object with that key. To replace it, say `overwrite`.")

@@ -9,6 +9,7 @@ from redis import exceptions
 from redis.asyncio.connection import Connection
 
 from reachd_adapters.contract import Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.redis.settings import Keyspace
 from reachd_adapters.web.courier import cause_of, unreachable
 
@@ -107,7 +108,7 @@ def _after_sending(who: str, error: Exception, space: Keyspace, writes: bool) ->
         return Failure("upstream_error", f"{who} cannot do that now: {said}", may_have_happened=False)
     if isinstance(error, exceptions.ResponseError):
         code = "not_permitted" if isinstance(error, exceptions.NoPermissionError) else "upstream_refused"
-        return Failure(code, f"{who} refused the command: {said}", may_have_happened=False, callers_fault=True)
+        return declined(code, f"{who} refused the command: {said}")
     if isinstance(error, TimeoutError):
         message = f"{who} did not answer in {space.timeout_s:g} s."
         return Failure("upstream_timeout", message, may_have_happened=writes, retryable=True)

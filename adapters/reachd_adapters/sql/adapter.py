@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from reachd_adapters.contract import Adapter, Attempt, Check, Context, Failure, Target
+from reachd_adapters.contract import Adapter, Attempt, Check, Context, Target
+from reachd_adapters.failures import declined
 from reachd_adapters.sql import actions, listing
 from reachd_adapters.sql.pool import Pool
 from reachd_adapters.sql.settings import OFFSET, SCHEMA, Database, Databases
@@ -55,7 +56,7 @@ class SqlAdapter(Adapter[Databases]):
             try:
                 sql, values = actions.bound(database, attempt.action, args)
             except ValueError as error:
-                raise Failure("bad_query", f"{error}.", may_have_happened=False, callers_fault=True) from None
+                raise declined("bad_query", f"{error}.") from None
             most_rows = database.max_rows if statement else int(args.get("limit", database.max_rows))
         return Job(
             target=attempt.target,

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from reachd_adapters import Failure
+from reachd_adapters.failures import declined
 from reachd_controller.devices.edge import ONLINE, Edge
 from reachd_controller.devices.exchange import Exchange, holder_of
 from reachd_controller.devices.offers import BUILT_IN, DeviceOffer
@@ -31,7 +32,7 @@ _OF_THE_DEVICE = (*layers.OF_THE_DEVICE, "journal_failed")
 
 def obstacle(code: str, message: str) -> Failure:
     """Presence says at once whether a device is there, so its absence opens no breaker."""
-    return Failure(code, message, may_have_happened=False, callers_fault=True)
+    return declined(code, message)
 
 
 class Command:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from reachd_adapters import Failure
+from reachd_adapters.failures import declined
 from reachd_controller.devices.condition import Condition, Sight
 from reachd_controller.devices.insight import may_read
 from reachd_controller.devices.lookout import Lookout, Watch
@@ -33,10 +33,10 @@ async def wait(host: Host, lookout: Lookout, read: Read, offer: DeviceOffer, ass
     def require_insight() -> None:
         if is_gone():
             message = f"{device} has been deleted."
-            raise Failure(Code.UNKNOWN_TARGET, message, may_have_happened=False, callers_fault=True)
+            raise declined(Code.UNKNOWN_TARGET, message)
         if not may_read(host.rulebook, assignment.task.caller, device, condition.reading):
             message = f"To wait on that, you must be allowed {READ} of it on {device}, unmasked and with no approval."
-            raise Failure(Code.POLICY_DENIED, message, may_have_happened=False, callers_fault=True)
+            raise declined(Code.POLICY_DENIED, message)
 
     require_insight()
     with lookout.over(Watch(device, offer.profile, condition, tell, lookout.started_us)):

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from reachd_adapters import Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.sandbox.channels import Channel
 from reachd_adapters.sandbox.profile import Profile
 from reachd_controller.arguments import canonical
@@ -130,22 +130,19 @@ class Egress:
         return view
 
     async def dial(self, assignment: Assignment) -> Mapping[str, Any]:
-        def failure(code: str, message: str) -> Failure:
-            return Failure(code, message, may_have_happened=False, callers_fault=True)
-
         task, args = assignment.task, assignment.attempt.args
         connection = self._connections.get(task.request_id or "")
         if connection is None:
-            raise failure("no_sandbox", "No sandbox waits for this connection. Run a script with `network`.")
+            raise declined("no_sandbox", "No sandbox waits for this connection. Run a script with `network`.")
         if "address" not in args:
-            raise failure("unknown_host", f"The name {args['host']} has no address.")
+            raise declined("unknown_host", f"The name {args['host']} has no address.")
         try:
             streams = await asyncio.wait_for(asyncio.open_connection(args["address"], args["port"]), _DIAL_S)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else "it does not answer"
-            raise failure(_UNREACHABLE, f"{args['address']}: {cause}.") from None
+            raise declined(_UNREACHABLE, f"{args['address']}: {cause}.") from None
         except asyncio.CancelledError:
-            raise failure("cancelled", "The connection was cancelled.") from None
+            raise declined("cancelled", "The connection was cancelled.") from None
         connection.task, connection.streams = task, streams
         if task.request_id not in self._connections:
             streams[1].close()

@@ -12,7 +12,7 @@ from typing import Any
 
 from sqlalchemy import func, select
 
-from reachd_adapters import Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.web.replies import failure_of
 from reachd_adapters.web.signing import signed_headers
 from reachd_controller.admin import shapes
@@ -66,7 +66,7 @@ async def send(host: Host, vault: Vault, assignment: Assignment) -> Mapping[str,
     view = await host.store.read(partial(rows.read_task, task_id=attempt.args["task_id"]))
     if view is None or view.task.caller != attempt.caller or view.task.state in OPEN:
         message = "You have no task of that id that has ended."
-        raise Failure("not_found", message, may_have_happened=False, callers_fault=True)
+        raise declined("not_found", message)
 
     body, keys = _report(view), await vault.get(callback.secret, attempt.target)
     headers = signed_headers(f"{view.task.id}-{view.task.last_seq}", body, keys) | {"traceparent": attempt.traceparent}

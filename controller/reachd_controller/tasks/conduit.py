@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from reachd_adapters import Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.sandbox.channels import PIECE_BYTES, Channel
 from reachd_controller.errors import Code, Refusal
 from reachd_images.runner import frames
@@ -109,7 +109,7 @@ class Conduit:
                     await wait()
                     return
         message = f"Its caller neither sent nor took anything for {STALL_S:g} s."
-        raise Failure("stream_cut", message, may_have_happened=False, callers_fault=True)
+        raise declined("stream_cut", message)
 
     def account(self) -> dict[str, Any]:
         meters = {"input": self._takes_bytes >= 0 and self.input, "output": self._gives and self.output}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reachd_adapters import Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.sandbox import data
 from reachd_adapters.sandbox.channels import Channel, Message
 from reachd_controller.errors import shown
@@ -11,7 +12,7 @@ from reachd_controller.tasks.attempt import Assignment
 from reachd_controller.tasks.conduit import Conduit
 from reachd_controller.workspaces.actions import TRANSFER_S
 from reachd_controller.workspaces.scope import Scope
-from reachd_controller.workspaces.workspace import TRANSFER_WINDOW_BYTES, Workspace, mistake
+from reachd_controller.workspaces.workspace import TRANSFER_WINDOW_BYTES, Workspace
 from reachd_images.runner.workspace.tree import own_name
 
 Result = Mapping[str, Any]
@@ -92,7 +93,7 @@ class Files:
             received = (await self._transfer(channel, conduit)).fields
             if conduit.input.size_bytes != size_bytes:
                 cut = f"{conduit.input.size_bytes} of its {size_bytes} bytes, so {shown(path)} is as it was"
-                raise mistake("stream_cut", f"The upload ended after {cut}.")
+                raise declined("stream_cut", f"The upload ended after {cut}.")
             if unpack:
                 await self._scope.require((f"{path}/{inner}" for inner in received["paths"]), path)
             await (
@@ -117,5 +118,5 @@ class Files:
         channel.on_note = hear_size
         sent = (await self._transfer(channel, conduit)).fields
         if conduit.total_bytes not in (None, conduit.output.size_bytes):
-            raise mistake("file_changed", f"{shown(path)} was not sent whole. If it shrank meanwhile, try again.")
+            raise declined("file_changed", f"{shown(path)} was not sent whole. If it shrank meanwhile, try again.")
         return sent | conduit.account()

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from reachd_adapters.failures import declined
 from reachd_adapters.sandbox import data
 from reachd_adapters.sandbox.channels import Channel
 from reachd_adapters.sandbox.profile import LANGUAGES
@@ -13,7 +14,7 @@ from reachd_adapters.sandbox.report import Done, Report, unless_cancelled
 from reachd_controller.errors import Code
 from reachd_controller.tasks.attempt import Assignment
 from reachd_controller.tasks.conduit import Conduit
-from reachd_controller.workspaces.workspace import Workspace, mistake
+from reachd_controller.workspaces.workspace import Workspace
 from reachd_images.runner import frames
 
 _OUTPUT_FIELDS = ("stdout", "stderr", "truncated", "ended", "wall_ms")
@@ -78,7 +79,7 @@ class Jobs:
         terminal: Mapping[str, int] | None = None,
     ) -> Result:
         if stream == "both" and self._is_masked:
-            raise mistake(Code.POLICY_DENIED, "This profile's output is masked, and so cannot be streamed as it is.")
+            raise declined(Code.POLICY_DENIED, "This profile's output is masked, and so cannot be streamed as it is.")
         what = {"argv": argv, "cwd": cwd, "env": dict(env), **(script or {})}
         how = {"timeout_s": timeout_s, "streams_output": stream == "both", "terminal": terminal}
         channel = self._workspace.begin("command", code, what=what, **how)  # type: ignore[arg-type]
@@ -105,7 +106,7 @@ class Jobs:
         try:
             cell = _Cell.model_validate_json(answer or "{}")
         except ValidationError:
-            raise mistake("workspace_error", "The cell wrote over the interpreter's answer.") from None
+            raise declined("workspace_error", "The cell wrote over the interpreter's answer.") from None
         self._attempt.usage.fruitless = bool(cell.error) or how["ended"] != "exited"
         return unless_cancelled(cell.model_dump() | {key: output[key] for key in _OUTPUT_FIELDS} | state)
 

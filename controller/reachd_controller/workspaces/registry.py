@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from reachd_adapters import Caller
+from reachd_adapters.failures import declined
 from reachd_adapters.sandbox.pool import Pool
 from reachd_controller.errors import StoreUnavailable, shown, suggest
 from reachd_controller.host import Host
@@ -16,7 +17,7 @@ from reachd_controller.store import workspaces as rows
 from reachd_controller.store.rows import states
 from reachd_controller.store.workspaces import OPEN, WorkspaceRow
 from reachd_controller.tasks.task import Task
-from reachd_controller.workspaces.workspace import Workspace, describe, gone, mistake
+from reachd_controller.workspaces.workspace import Workspace, describe, gone
 
 
 class Registry:
@@ -34,13 +35,13 @@ class Registry:
         limits = self._host.rulebook.config.workspaces
         taken = self._places + [(each.caller, each.row.name) for each in self if not each.ending]
         if name and (caller, name) in taken:
-            raise mistake("name_taken", f"You have an open workspace called {name}. Use it, or close it first.")
+            raise declined("name_taken", f"You have an open workspace called {name}. Use it, or close it first.")
         if sum(owner == caller for owner, _ in taken) >= limits.per_caller:
-            raise mistake(
+            raise declined(
                 "too_many_workspaces", f"You have {limits.per_caller} workspaces, which is the limit. Close one."
             )
         if len(taken) >= limits.total:
-            raise mistake("too_many_workspaces", "The controller has no room for another workspace. Try again later.")
+            raise declined("too_many_workspaces", "The controller has no room for another workspace. Try again later.")
         self._places.append((caller, name))
         try:
             yield
@@ -82,7 +83,7 @@ class Registry:
         for row in await self._ended(caller, reference):
             return row
         known = suggest(reference, [each.row.name or each.row.id for each in own.values()])
-        raise mistake("no_such_workspace", f"You have no workspace {shown(reference)}. {known}")
+        raise declined("no_such_workspace", f"You have no workspace {shown(reference)}. {known}")
 
     async def _ended(self, caller: Caller, reference: str | None) -> list[WorkspaceRow]:
         stored = await self._host.store.read(partial(rows.workspaces_of, caller=caller, reference=reference))

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from reachd_adapters.failures import declined
 from reachd_controller.errors import Code, shown
 from reachd_controller.policy.decide import Permit, decide
 from reachd_controller.tasks.work import Work
-from reachd_controller.workspaces.workspace import Workspace, mistake
+from reachd_controller.workspaces.workspace import Workspace
 from reachd_images.runner.workspace.tree import split
 
 
@@ -37,11 +38,11 @@ class Scope:
             found, depth = (await self._workspace.ask("names", path=path)).fields, len(split(path))
             if not found["is_whole"]:
                 message = f"Policy bounds paths, and some under {shown(path)} cannot be read, so nothing was changed."
-                raise mistake(Code.POLICY_DENIED, message)
+                raise declined(Code.POLICY_DENIED, message)
             pairs = ((each, "/".join([to or "", *split(each)[depth:]])) for each in found["paths"])
             await self.require(pairs if to else found["paths"], path)
 
     async def require(self, paths: Iterable[str | Sequence[str]], under: str) -> None:
         if self._is_bounded and not await asyncio.to_thread(lambda: all(map(self._permits, paths))):
             message = f"Policy does not allow this for all that is under {shown(under)}, so nothing was changed."
-            raise mistake(Code.POLICY_DENIED, message)
+            raise declined(Code.POLICY_DENIED, message)

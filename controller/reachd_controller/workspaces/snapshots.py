@@ -12,6 +12,7 @@ from typing import IO, Any
 from sqlalchemy import ColumnElement
 
 from reachd_adapters import Caller
+from reachd_adapters.failures import declined
 from reachd_adapters.sandbox.channels import PIECE_BYTES, Channel
 from reachd_adapters.sandbox.profile import MIB
 from reachd_controller.admin.shapes import moment
@@ -25,7 +26,7 @@ from reachd_controller.store.tables import snapshots
 from reachd_controller.store.workspaces import SnapshotRow
 from reachd_controller.tasks.conduit import Meter
 from reachd_controller.workspaces.actions import TRANSFER_S
-from reachd_controller.workspaces.workspace import TRANSFER_WINDOW_BYTES, Workspace, mistake
+from reachd_controller.workspaces.workspace import TRANSFER_WINDOW_BYTES, Workspace
 from reachd_images.runner.workspace.tree import own_name
 
 
@@ -52,7 +53,7 @@ class Snapshots:
             if reference in (row.id, row.name):
                 return row
         known = suggest(reference, [row.name or row.id for row in own])
-        raise mistake("no_such_snapshot", f"You have no snapshot {shown(reference)}, or it has expired. {known}")
+        raise declined("no_such_snapshot", f"You have no snapshot {shown(reference)}, or it has expired. {known}")
 
     async def snapshots_list(self, by: Caller) -> dict[str, Any]:
         return {"snapshots": [_describe(row) for row in await self._own(by)]}
@@ -72,9 +73,9 @@ class Snapshots:
                 or sum(row.size_bytes for row in kept) + own_more > limits.snapshot_mb_per_caller * MIB
             ):
                 quota = f"{limits.snapshots_per_caller} snapshots and {limits.snapshot_mb_per_caller} MiB"
-                raise mistake("snapshot_quota", f"This would pass your quota of {quota}. Delete one.")
+                raise declined("snapshot_quota", f"This would pass your quota of {quota}. Delete one.")
             if all_bytes + all_more > limits.snapshot_mb * MIB:
-                raise mistake("snapshot_quota", "The controller has no room for this snapshot.")
+                raise declined("snapshot_quota", "The controller has no room for this snapshot.")
 
         async def save(channel: Channel, file: IO[bytes]) -> None:
             own, all_bytes = await self._own(caller), await self._store.read(rows.all_snapshot_bytes)
@@ -109,7 +110,7 @@ class Snapshots:
         except BaseException as error:
             path.unlink(missing_ok=True)
             if isinstance(error, OSError):
-                raise mistake("snapshot_failed", f"The controller cannot store it: {error.strerror}.") from None
+                raise declined("snapshot_failed", f"The controller cannot store it: {error.strerror}.") from None
             raise
         finally:
             self._coming_bytes -= Counter({caller: meter.size_bytes})
@@ -127,7 +128,7 @@ class Snapshots:
                     meter.add(piece)
                     await channel.send(piece)
             if not channel.is_over and meter.reading()["sha256"] != row.sha256:
-                raise mistake("snapshot_failed", f"The file of snapshot {row.name or row.id} is missing or damaged.")
+                raise declined("snapshot_failed", f"The file of snapshot {row.name or row.id} is missing or damaged.")
             channel.end()
 
         terms = {"path": ".", "draft": draft, "size_bytes": row.size_bytes, "unpack": True, "is_exact": True}

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from reachd_adapters import Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.sandbox.adapter import SandboxAdapter
 from reachd_controller.errors import Refusal
 from reachd_controller.guards import budgets, halts
@@ -22,7 +23,7 @@ from reachd_controller.workspaces.files import Files
 from reachd_controller.workspaces.jobs import Jobs
 from reachd_controller.workspaces.registry import Registry
 from reachd_controller.workspaces.snapshots import Snapshots
-from reachd_controller.workspaces.workspace import Workspace, describe, gone, mistake
+from reachd_controller.workspaces.workspace import Workspace, describe, gone
 
 Result = Mapping[str, Any]
 
@@ -44,7 +45,7 @@ class Workshop:
                 return await self._egress.dial(assignment)
             return await (self._create(sandboxes, assignment) if action == CREATE else self._within(assignment))
         except Refusal as refusal:
-            raise mistake(refusal.code, refusal.message) from None
+            raise declined(refusal.code, refusal.message) from None
 
     async def _run_once(self, sandboxes: SandboxAdapter, assignment: Assignment) -> Result:
         attempt, task, work, live = assignment
@@ -90,7 +91,7 @@ class Workshop:
                 return describe(workspace)
             raise gone(workspace)
         if workspace.row.profile != task.target:  # Policy has been asked about that one.
-            raise mistake(
+            raise declined(
                 "no_such_workspace",
                 f"That workspace's target is {workspace.row.profile}, not {task.target}. Ask again with that.",
             )

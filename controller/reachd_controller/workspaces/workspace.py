@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from reachd_adapters import Caller, Failure
+from reachd_adapters.failures import declined
 from reachd_adapters.sandbox.channels import Channel, Message
 from reachd_adapters.sandbox.sandbox import Sandbox
 from reachd_controller.admin.shapes import moment
@@ -20,14 +21,10 @@ JOB_WINDOW_BYTES, TRANSFER_WINDOW_BYTES = 512 * 1024, 4 * 1024 * 1024
 _CODE = re.compile(r"[a-z][a-z_]{1,40}")
 
 
-def mistake(code: str, message: str) -> Failure:
-    return Failure(code, message, may_have_happened=False, callers_fault=True)
-
-
 def gone(row: WorkspaceRow) -> Failure:
     told = "has expired" if row.state == "expired" else f"was {row.state}"
     remedy = "Its files are gone, but for any snapshot. Create another"
-    return mistake(f"workspace_{row.state}", f"Workspace {row.name or row.id} {told}: {row.reason}. {remedy}.")
+    return declined(f"workspace_{row.state}", f"Workspace {row.name or row.id} {told}: {row.reason}. {remedy}.")
 
 
 def describe(row: WorkspaceRow) -> dict[str, Any]:
@@ -131,7 +128,7 @@ class Workspace:
         self._note_cpu(answer)
         if "fault" in fields:
             code = str(fields["fault"])
-            raise mistake(code if _CODE.fullmatch(code) else "workspace_error", str(fields.get("message")))
+            raise declined(code if _CODE.fullmatch(code) else "workspace_error", str(fields.get("message")))
         return answer
 
     def end(self, state: str, reason: str = "") -> asyncio.Task[None]:

@@ -1,0 +1,8 @@
+"""Shorthand for the commonest kind of `Failure`."""
+
+from reachd_adapters.contract import Failure
+
+
+def declined(code: str, message: str) -> Failure:
+    """Nothing has happened, and it says nothing against the target's health."""
+    return Failure(code, message, may_have_happened=False, callers_fault=True)
