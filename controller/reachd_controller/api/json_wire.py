@@ -13,7 +13,7 @@ from reachd_controller.admin import shapes
 from reachd_controller.errors import Code, Refusal, shown, suggest
 from reachd_controller.gate import LONGEST_DEADLINE_S, Dossier
 from reachd_controller.offer import Offer
-from reachd_controller.policy.rules import Rule
+from reachd_controller.policy.rules import Priority, Rule
 from reachd_controller.results.summary import encode
 from reachd_controller.tasks.task import OPEN, View
 
@@ -50,7 +50,7 @@ class Errand(_Body):
 class Dispatch(Errand):
     user: Text = Field("", min_length=1, description="On whose behalf.")
     job: Text = Field("", description="The piece of work that this is a step of, for budgets.")
-    priority: Literal["normal", "important", "urgent"] = "normal"
+    priority: Priority = "normal"
     callback: Text = Field("", description="A configured callback, to be told when the task ends.")
     intent: str = Field("", description="What the user has asked for, for the check that an action fits it.")
     summary_only: bool = Field(False, description="Leave the result out of the reply.")
