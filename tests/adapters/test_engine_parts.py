@@ -1,19 +1,28 @@
 """The engines' settings, and how each reads its surroundings, on samples."""
 
+import asyncio
+import json
 import os
+import sys
+from types import SimpleNamespace
 
+import psutil
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from reachd_adapters.sandbox.bubblewrap.cgroups import Delegation
 from reachd_adapters.sandbox.docker.endpoint import Endpoint
 from reachd_adapters.sandbox.engine import SandboxFailure
+from reachd_adapters.sandbox.kubernetes import cluster
 from reachd_adapters.sandbox.kubernetes.survey import CANARY_LABELS, Findings, denies_all, traits_of
 from reachd_adapters.sandbox.profile import Profile
-from reachd_adapters.sandbox.settings import ClientTls, HostSettings
+from reachd_adapters.sandbox.settings import ClientTls, EngineSettings, HostSettings
 from reachd_controller import rulebook
 from reachd_controller.errors import SetupError
 from tests.rigs.engines import Rig
 from tests.rigs.installation import failure
+from tests.rigs.waiting import eventually
 
 PROFILE = Profile(image="x", memory_mb=64, cpus=0.5, processes=9)
 
@@ -92,6 +101,9 @@ def test_a_delegated_cgroup_is_divided_and_limited(unified, monkeypatch):
 
 
 V2 = {"memory.max": "67108864", "memory.swap.max": "0", "cpu.max": "50000 100000", "memory.oom.group": "1"}
+SOUND = {"cgroup": V2, "has_filter": True, "has_token": False, "reached_canary": False}
+DENY = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
+CANARY = {"podSelector": {"matchLabels": CANARY_LABELS}, "policyTypes": ["Ingress"], "ingress": [{}]}
 
 
 @pytest.mark.parametrize(
@@ -106,13 +118,25 @@ V2 = {"memory.max": "67108864", "memory.swap.max": "0", "cpu.max": "50000 100000
     ],
 )
 def test_a_pod_has_only_the_locks_that_it_finds(change, weak):
-    found = Findings(**{"cgroup": V2, "has_filter": True, "has_token": False, "reached_canary": False} | change)
-    traits = traits_of(found, PROFILE, has_policy=True)
+    found = Findings(**SOUND | change)
+    traits = traits_of(found, PROFILE, [{"spec": DENY}, {"spec": CANARY}])
     assert (traits.weak, traits.survives_out_of_memory) == (weak, "memory.oom.group" not in found.cgroup)
 
 
-DENY = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
-CANARY = {"podSelector": {"matchLabels": CANARY_LABELS}, "policyTypes": ["Ingress"], "ingress": [{}]}
+@pytest.mark.parametrize(
+    ("opening", "is_open"),
+    [
+        ({}, True),
+        ({"ingress": [{"from": [{"podSelector": {}}]}]}, True),
+        ({"ingress": []}, False),
+        ({"ingress": [{"from": [{"podSelector": {"matchLabels": {"app": "other"}}}]}]}, False),
+        ({"ingress": [{"ports": [{"port": 80}]}]}, False),
+        ({"policyTypes": ["Egress"]}, False),
+    ],
+)
+def test_the_network_counts_as_tested_only_if_the_canary_is_open_to_every_pod(opening, is_open):
+    traits = traits_of(Findings(**SOUND), PROFILE, [{"spec": DENY}, {"spec": CANARY | opening}])
+    assert (traits.weak, "open-canary" in str(traits)) == ([] if is_open else ["network"], not is_open)
 
 
 @pytest.mark.parametrize(
@@ -132,3 +156,52 @@ CANARY = {"podSelector": {"matchLabels": CANARY_LABELS}, "policyTypes": ["Ingres
 )
 def test_policies_count_only_if_together_they_deny_everything(specs, denies):
     assert denies_all([{"spec": spec} for spec in specs]) == denies
+
+
+async def refusal_by(folder, server, user):
+    content = {
+        "clusters": [{"name": "it", "cluster": {"server": server}}],
+        "users": [{"name": "it", "user": user}],
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "current-context": "it",
+    }
+    (folder / "kubeconfig").write_text(json.dumps(content))
+    api = cluster.Cluster(EngineSettings(kind="kubernetes", kubeconfig="kubeconfig"), folder)
+    try:
+        with pytest.raises(SandboxFailure) as caught:
+            await api.call("GET", "/version")
+    finally:
+        await api.close()
+    assert caught.value.code == "engine_unavailable"
+    return caught.value.message
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (b'{"kind": ', "malformed JSON"),
+        (b"\xff", "malformed JSON"),
+        *((it, "not of the") for it in (b"", b"[]", b"{}")),
+    ],
+)
+async def test_an_answer_that_is_not_a_clusters_is_named(tmp_path, body, words):
+    async def answer(request):
+        return web.Response(body=body, content_type="application/json")
+
+    async with RawTestServer(answer) as server:
+        url = f"http://127.0.0.1:{server.port}"
+        message = await refusal_by(tmp_path, url, {"token": "any"})
+    assert (f"{url} (it answered 200 OK" in message, words in message) == (True, True), message
+
+
+async def test_a_credential_plugin_that_never_answers_is_given_up_and_killed(tmp_path, monkeypatch):
+    pid_path = tmp_path / "pid"
+    hang = f"import os, signal; os.symlink(str(os.getpid()), {str(pid_path)!r}); signal.pause()"
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": sys.executable, "args": ["-c", hang]}
+    deadline = asyncio.timeout(None)
+    monkeypatch.setattr(cluster, "asyncio", SimpleNamespace(**vars(asyncio) | {"timeout": lambda _: deadline}))
+    refusing = asyncio.create_task(refusal_by(tmp_path, "http://127.0.0.1:0", {"exec": plugin}))
+    await eventually(pid_path.is_symlink, 120)
+    deadline.reschedule(0)
+    assert "its `exec` plugin may be waiting" in await refusing
+    await eventually(lambda: not psutil.pid_exists(int(os.readlink(pid_path))))

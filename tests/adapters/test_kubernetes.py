@@ -59,11 +59,12 @@ def test_the_canary_alone_is_open_so_that_a_pod_is_stopped_by_its_own_egress_rul
             assert {opened <= pod["metadata"]["labels"].items() for pod in cluster.pods(profile)} == {is_open}
 
 
-def test_a_missing_policy_is_found(cluster, tmp_path):
-    cluster.kubectl("delete", "networkpolicy", "deny-all", "-n", NAMESPACE)
+@pytest.mark.parametrize(("policy", "words"), [("deny-all", "do not deny all traffic"), ("open-canary", "open-canary")])
+def test_a_missing_policy_is_found(cluster, tmp_path, policy, words):
+    cluster.kubectl("delete", "networkpolicy", policy, "-n", NAMESPACE)
     try:
         check = on_cluster(cluster).installation(tmp_path).doctor()["profile python"]
-        assert (check["ok"], "do not deny all traffic" in check["detail"]) == (False, True)
+        assert (check["ok"], words in check["detail"]) == (False, True)
     finally:
         cluster.kubectl("apply", "-f", ROOT / "deploy/kubernetes/sandboxes.yaml")
 

@@ -4,16 +4,18 @@ import asyncio
 import importlib
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import aiohttp
+import psutil
 
 from reachd_adapters.sandbox.engine import SandboxFailure
 from reachd_adapters.sandbox.settings import EngineSettings
 
 _TIMEOUT_S = 20
+_CREDENTIALS_S = 30.0
 _HEARTBEAT_S = 30
 _STREAMS = {"stdin": "true", "stdout": "true", "stderr": "true"}
 _HOW_TO_INSTALL = "The Kubernetes client is not installed. Run: pip install 'reachd[kubernetes]'"
@@ -52,12 +54,7 @@ class Cluster:
             self._reaching() as (session, host, options),
             session.request(method, host + path, json=body, params=query, **options) as response,
         ):
-            if response.status == 401:
-                answer = None
-            elif response.content_type == "application/json":
-                answer = await response.json()
-            else:
-                raise aiohttp.ClientError(f"it answered {response.status} {response.reason}")
+            answer = None if response.status == 401 else await _answer_in(response)
         if answer is None:
             raise PermissionError
         if not response.ok:
@@ -80,8 +77,7 @@ class Cluster:
 
     @asynccontextmanager
     async def _reaching(self) -> AsyncIterator[tuple[aiohttp.ClientSession, str, dict[str, Any]]]:
-        async with self._loading:
-            configuration = self._configuration = self._configuration or await self._load()
+        configuration = await self._configured()
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 logins = (await configuration.auth_settings()).values()
@@ -94,6 +90,15 @@ class Cluster:
         except (aiohttp.ClientError, OSError) as error:
             message = f"Cannot reach the cluster at {configuration.host} ({str(error) or 'no answer'})."
             raise SandboxFailure("engine_unavailable", message) from error
+
+    async def _configured(self) -> Any:
+        try:
+            async with asyncio.timeout(_CREDENTIALS_S), self._loading:
+                self._configuration = self._configuration or await self._load()
+                return self._configuration
+        except TimeoutError:
+            reason = f"it gave no credentials in {_CREDENTIALS_S:g} s; its `exec` plugin may be waiting for a login"
+            raise self._unusable(reason) from None
 
     async def _load(self) -> Any:
         try:
@@ -113,12 +118,40 @@ class Cluster:
             if tls != self._tls:
                 self._sessions.append(RESTClientObject(configuration, maxsize=0).pool_manager)
                 self._tls = tls
+        except asyncio.CancelledError:
+            _kill_plugins()
+            raise
         except Exception as error:  # A parser's own words might quote a token.
             reason = error if isinstance(error, config.ConfigException | OSError) else "it is malformed"
-            message = f"Cannot use {self._kubeconfig or 'the default kubeconfig'} ({reason}). Check engine.kubeconfig."
-            raise SandboxFailure("engine_unavailable", message) from None
+            raise self._unusable(reason) from None
         return configuration
+
+    def _unusable(self, reason: object) -> SandboxFailure:
+        message = f"Cannot use {self._kubeconfig or 'the default kubeconfig'} ({reason}). Check engine.kubeconfig."
+        return SandboxFailure("engine_unavailable", message)
 
     async def close(self) -> None:
         for session in self._sessions:
             await session.close()
+
+
+async def _answer_in(response: aiohttp.ClientResponse) -> dict[str, Any]:
+    """Raises `aiohttp.ClientError`, since it is probably not the cluster that has answered."""
+    answered = f"it answered {response.status} {response.reason}"
+    if response.content_type != "application/json":
+        raise aiohttp.ClientError(answered)
+    try:
+        answer = await response.json()
+    except ValueError:
+        raise aiohttp.ClientError(f"{answered}, with malformed JSON") from None
+    if not isinstance(answer, dict) or (response.ok and not answer.keys() & {"kind", "gitVersion"}):
+        raise aiohttp.ClientError(f"{answered}, with JSON that is not of the Kubernetes API")
+    return answer
+
+
+def _kill_plugins() -> None:
+    """The library neither ends an `exec` plugin that it no longer waits for, nor tells which process that is."""
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if "KUBERNETES_EXEC_INFO" in child.environ():
+                child.kill()

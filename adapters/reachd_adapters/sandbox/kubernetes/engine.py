@@ -72,8 +72,8 @@ class Kubernetes:
         return pod
 
     async def _tighten(self, pod: Pod, profile: Profile) -> Traits:
-        has_policy = survey.denies_all((await self._cluster.call("GET", self._cluster.network_policies))["items"])
-        canary = await self._live_canary(profile.image) if has_policy else None
+        policies = (await self._cluster.call("GET", self._cluster.network_policies))["items"]
+        canary = await self._live_canary(profile.image) if survey.denies_all(policies) else None
         order = {
             "rlimits": confinement.rlimits(profile),
             "filter": await syscall_filter(),
@@ -90,7 +90,7 @@ class Kubernetes:
             raise SandboxFailure("sandbox_broken", message) from None
         if canary and await self._live_canary(profile.image) is not canary:
             raise SandboxFailure("sandbox_broken", "The pod that tests the network policy was lost during the test.")
-        return survey.traits_of(found, profile, has_policy)
+        return survey.traits_of(found, profile, policies)
 
     async def _live_canary(self, image: str) -> Pod:
         async with self._canary_in_use:

@@ -13,6 +13,11 @@ _CPU = ("cpu.max", "cpu/cpu.cfs_quota_us")
 _SWAP, _MEMORY_AND_SWAP, _DIES_AS_ONE = "memory.swap.max", "memory/memory.memsw.limit_in_bytes", "memory.oom.group"
 CANARY_LABELS = {"reachd.canary": "true"}
 CGROUP_FILES = (*_MEMORY, *_CPU, _SWAP, _MEMORY_AND_SWAP, _DIES_AS_ONE)
+_THE_CANARY = {"matchLabels": CANARY_LABELS}
+_EVERY_POD: Mapping[str, Any] = {"podSelector": {}}
+_UNTESTED = "untested, as the policy open-canary of deploy/kubernetes is missing or changed"
+
+Policies = Sequence[Mapping[str, Any]]
 
 
 class Findings(BaseModel):
@@ -27,18 +32,25 @@ class Findings(BaseModel):
         return int(word) if word.isdigit() else float("inf")
 
 
-def denies_all(policies: Sequence[Mapping[str, Any]]) -> bool:
+def denies_all(policies: Policies) -> bool:
     """Policies only add what is allowed, so none may allow anything but a connection to the canary."""
     specs = [policy["spec"] for policy in policies]
     for_every_pod = [spec for spec in specs if not any(spec.get("podSelector", {}).values())]
     covered = {kind for spec in for_every_pod for kind in spec.get("policyTypes", ())}
-    lets_in = any(spec.get("ingress") for spec in specs if spec.get("podSelector") != {"matchLabels": CANARY_LABELS})
+    lets_in = any(spec.get("ingress") for spec in specs if spec.get("podSelector") != _THE_CANARY)
     lets_out = any(spec.get("egress") for spec in specs)
     return covered >= {"Ingress", "Egress"} and not lets_in and not lets_out
 
 
-def traits_of(found: Findings, profile: Profile, has_policy: bool) -> Traits:
-    weak = list(_of_the_network(found, has_policy))
+def _opens_the_canary(policies: Policies) -> bool:
+    """To every pod of the namespace. Closed, it would stop a pod that nothing keeps from the rest of the network."""
+    specs = [policy["spec"] for policy in policies if policy["spec"].get("podSelector") == _THE_CANARY]
+    rules = [rule for spec in specs if "Ingress" in spec.get("policyTypes", ()) for rule in spec.get("ingress") or ()]
+    return any(_EVERY_POD in (rule.get("from") or [_EVERY_POD]) and not rule.get("ports") for rule in rules)
+
+
+def traits_of(found: Findings, profile: Profile, policies: Policies) -> Traits:
+    weak = list(_of_the_network(found, policies))
     if found.has_token:
         weak.append((Lock.HOST_FILES, Strength.ABSENT, "the cluster has mounted a secret in the pod"))
     if profile.runtime:
@@ -59,8 +71,10 @@ def traits_of(found: Findings, profile: Profile, has_policy: bool) -> Traits:
     return Traits.but_for(weak, HOSTS_KERNEL, survives_out_of_memory=found.number(_DIES_AS_ONE) != 1)
 
 
-def _of_the_network(found: Findings, has_policy: bool) -> Iterator[Weakness]:
-    if not has_policy:
+def _of_the_network(found: Findings, policies: Policies) -> Iterator[Weakness]:
+    if not denies_all(policies):
         yield Lock.NETWORK, Strength.ABSENT, "the namespace's network policies do not deny all traffic"
     elif found.reached_canary:
         yield Lock.NETWORK, Strength.ABSENT, "one pod reached another, so network policies are not enforced"
+    elif not _opens_the_canary(policies):
+        yield Lock.NETWORK, Strength.BEST_EFFORT, _UNTESTED
