@@ -56,6 +56,7 @@ APART = [
     "services",
     "collaborators",
     "messages",
+    "operations",
 ]  # They start controllers of their own.
 
 

@@ -1,10 +1,13 @@
 """A certificate authority for one test."""
 
 from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+
+_SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
 
 
 class Authority:
@@ -12,14 +15,15 @@ class Authority:
         self._folder = folder
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = x509.Name.from_rfc4514_string(f"CN={name}")
-        self.path = self._write(name, self._key, x509.BasicConstraints(ca=True, path_length=0))["certificate"]
+        self.path = self._write(name, self._key, x509.BasicConstraints(True, 0), _SIGNS_CERTIFICATES)["certificate"]
 
-    def issue(self, name):
+    def issue(self, name, *addresses):
         """Returns the paths of a certificate and its key."""
         key = ec.generate_private_key(ec.SECP256R1())
-        return self._write(name, key, x509.SubjectAlternativeName([x509.DNSName(name)]))
+        names = [x509.DNSName(name), *(x509.IPAddress(ip_address(address)) for address in addresses)]
+        return self._write(name, key, x509.SubjectAlternativeName(names))
 
-    def _write(self, name, key, extension):
+    def _write(self, name, key, *extensions):
         now = datetime.now(UTC)
         certificate = x509.CertificateBuilder(
             issuer_name=self._name,
@@ -29,7 +33,11 @@ class Authority:
             not_valid_before=now - timedelta(hours=1),
             not_valid_after=now + timedelta(hours=1),
         )
-        signed = certificate.add_extension(extension, critical=False).sign(self._key, hashes.SHA256())
+        own_id = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
+        issuers_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        for extension in (own_id, issuers_id, *extensions):
+            certificate = certificate.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
+        signed = certificate.sign(self._key, hashes.SHA256())
         pem, paths = (
             serialization.Encoding.PEM,
             {part: self._folder / f"{name}.{part}" for part in ("certificate", "key")},

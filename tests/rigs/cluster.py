@@ -1,4 +1,4 @@
-"""A real Kubernetes of one node, in namespaces of its own, with `deploy/kubernetes` applied.
+"""A real Kubernetes of one node, in namespaces of its own, with `deploy/kubernetes/sandboxes.yaml` applied.
 
 Its network plugin enforces no policy. A routing rule that keeps pods apart stands in for one that does.
 """
@@ -17,7 +17,7 @@ from pathlib import Path
 import docker
 
 from tests.rigs.certificates import Authority
-from tests.rigs.cluster_node import API_PORT, PAUSE_IMAGE, PODS
+from tests.rigs.cluster_node import API_PORT, NODE, PAUSE_IMAGE, PODS
 from tests.rigs.installation import ROOT, clean_environment
 from tests.rigs.machine import AS_ROOT
 from tests.rigs.relay import Relay
@@ -27,9 +27,9 @@ _USERS = {"admin": "admin,1,system:masters", "controller": "system:serviceaccoun
 
 
 class Cluster(ExitStack):
-    def __init__(self, image):
+    def __init__(self, image, *more_images):
         super().__init__()
-        self._image = image
+        self._images = [image, *more_images]
         self._path = os.pathsep.join(filter(None, [os.environ.get("KUBERNETES_BIN"), os.environ["PATH"]]))
 
     def __enter__(self):
@@ -52,7 +52,8 @@ class Cluster(ExitStack):
 
     def _write_credentials(self):
         authority, tokens = Authority(self._folder), {user: secrets.token_hex() for user in _USERS}
-        authority.issue("localhost")
+        authority.issue("localhost", NODE)
+        self.ca = authority.path
         (self._folder / "tokens").write_text("".join(f"{tokens[user]},{rest}\n" for user, rest in _USERS.items()))
         for name, user, port in (
             ("node", "admin", API_PORT),
@@ -69,9 +70,9 @@ class Cluster(ExitStack):
             (self._folder / f"{name}.kubeconfig").write_text(json.dumps(content))
 
     def _save_images(self):
-        recipe = f'FROM {self._image}\nENTRYPOINT ["sleep", "infinity"]\n'
+        recipe = f'FROM {self._images[0]}\nENTRYPOINT ["sleep", "infinity"]\n'
         docker.from_env().images.build(fileobj=io.BytesIO(recipe.encode()), tag=PAUSE_IMAGE, rm=True)
-        subprocess.run(["docker", "save", "-o", self._folder / "images.tar", self._image, PAUSE_IMAGE], check=True)
+        subprocess.run(["docker", "save", "-o", self._folder / "images.tar", *self._images, PAUSE_IMAGE], check=True)
 
     def _start(self, stack):
         apart = ["unshare", "--mount", "--net", "--uts", "--pid", "--kill-child", "--mount-proc"]

@@ -39,9 +39,11 @@ class _Server:
 
     stop_signal = signal.SIGKILL
     env = {}
+    within = None
 
     def __enter__(self):
-        self.folder, self.port, self.process = Path(tempfile.mkdtemp(prefix="reach-database-")), free_port(), None
+        self.folder = Path(tempfile.mkdtemp(prefix="reach-database-", dir=self.within))
+        self.port, self.process = free_port(), None
         try:
             authority = Authority(self.folder)
             self.ca, self.tls = authority.path, authority.issue("localhost")
@@ -108,13 +110,17 @@ class Postgres(_SqlServer):
     dialect = "postgres"
     stop_signal = signal.SIGQUIT
 
+    def __init__(self, within=None, durable=False):
+        self.within, self._fsync = within, "on" if durable else "off"
+
     def command(self):
         (self.folder / "password").write_text(PASSWORD, "utf-8")
         self._run(
             _program("initdb"), "-NDdata", "-Uowner", "-EUTF8", "--no-locale", "-Ascram-sha-256", "--pwfile=password"
         )
         return [
-            *(_program("postgres"), "-Ddata", "-F", "-h127.0.0.1", f"-p{self.port}", "-k", "", "--ssl=on"),
+            *(_program("postgres"), "-Ddata", "-h127.0.0.1", f"-p{self.port}", "-k", "", "--ssl=on"),
+            f"--fsync={self._fsync}",
             *(f"--ssl-cert-file={self.tls['certificate']}", f"--ssl-key-file={self.tls['key']}"),
         ]
 
