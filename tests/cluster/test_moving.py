@@ -87,6 +87,12 @@ def test_a_backup_of_postgres_is_a_file_that_is_restored_when_the_database_is_lo
         assert (agent.task(task.id).result, failure(agent.call, "count.add", "a").code) == (task.result, "halted")
 
 
+def test_a_store_that_is_no_backup_is_not_restored(counting, store_server):
+    site, url = counting(), store_server.new_store()
+    assert "is not a backup" in reach("move-store", url, "--from", site.store_path, "-c", site.config_path).err
+    assert (everything(url)["audit"], "postgresql" in site.config_path.read_text()) == ([], False)
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [

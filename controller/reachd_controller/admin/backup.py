@@ -23,6 +23,7 @@ from reachd_controller.store.tables import tasks
 from reachd_controller.tasks.ending import stop_short
 from reachd_controller.tasks.task import OPEN, State
 
+_EVERYTHING = dict.fromkeys(halts.SCOPE, "*")
 _IN_DOUBT = "This task was open when the store was backed up, and the backup does not know how it ended."
 _RESTORED = "the store was restored from a backup, so check its tokens, schedules, triggers and unknown tasks"
 
@@ -58,9 +59,17 @@ def move(config_path: Path, url: str, name_it: Callable[[str], None]) -> dict[st
 def restore(config_path: Path, backup: Path, url: str, name_it: Callable[[str], None]) -> dict[str, Any]:
     """The store that the configuration names is not opened: it may be lost."""
     config = rulebook.load_config(config_path)
+    if not (is_missing(backup) or _was_made_safe(backup)):
+        raise SetupError(f"{backup} is not a backup, so its tasks could run twice. Make one with `reach backup`.")
     with _moved(backup, url) as (_, moved):
         name_it(config.state_folder)
     return moved
+
+
+def _was_made_safe(path: Path) -> bool:
+    with closing(open_database(path)) as database, database.reading() as connection:
+        in_force = Batch(connection, wall_clock_us(), (), ()).halts
+    return any(halt.items() >= {**_EVERYTHING, "by": str(LOCAL)}.items() for halt in in_force)
 
 
 @contextmanager
@@ -95,5 +104,5 @@ def _make_safe(connection: Connection, book: Rulebook, reason: str) -> None:
     # Children before their parents, which would otherwise report them cancelled.
     for task in batch.find(select(tasks).where(tasks.c.state.in_(OPEN)).order_by(tasks.c.first_seq.desc())):
         stop_short(batch, task, State.UNKNOWN, "restored", _IN_DOUBT)
-    halts.halt(batch, book, LOCAL, dict.fromkeys(halts.SCOPE, "*"), reason)
+    halts.halt(batch, book, LOCAL, _EVERYTHING, reason)
     batch.flush(set())
