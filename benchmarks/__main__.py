@@ -10,11 +10,25 @@ from pathlib import Path
 import docker
 import psutil
 
-from benchmarks import console, data, devices, doors, fleet, gate, humaneval, knowledge, policy, sandbox, workspaces
+from benchmarks import (
+    console,
+    data,
+    devices,
+    doors,
+    fleet,
+    gate,
+    humaneval,
+    knowledge,
+    platforms,
+    policy,
+    sandbox,
+    workspaces,
+)
 from benchmarks.measure import Table
 
 SUITES = {
     "sandbox": sandbox.measure,
+    "platforms": platforms.measure,
     "workspaces": workspaces.measure,
     "gate": gate.measure,
     "doors": doors.measure,
