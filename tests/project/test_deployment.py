@@ -46,10 +46,11 @@ def image_of(tmp_path_factory):
             context, tag, buildargs=arguments, network_mode="host", forcerm=True, decode=True, **recipe
         )
         printed = list(steps)
-        assert "error" not in printed[-1], "".join(step.get("stream", "") for step in printed)
+        assert "error" not in printed[-1], "".join(step.get("stream", "") for step in printed[-30:])
         return tag
 
-    wanted = ["hatchling", f"{source}[kubernetes,mysql,postgres,redis,s3]"]
+    # Redis needs the second under Debian's Python, which may be older than this one.
+    wanted = ["hatchling", "async-timeout", f"{source}[kubernetes,mysql,postgres,redis,s3]"]
     with packages_on_loopback(folder / "wheels", *wanted) as options:
         arguments = {"BASE": base, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": options.rpartition("=")[2]}
         yield build
