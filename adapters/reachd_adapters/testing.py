@@ -22,6 +22,7 @@ from reachd_adapters.contract import Action, Adapter, Attempt, Caller, Check, Co
 from reachd_adapters.web.declared import validator
 from reachd_edge.files.model import NAME
 
+__all__ = ["AdapterContract"]
 _PROMPT_S = 15.0
 
 

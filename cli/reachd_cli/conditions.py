@@ -12,7 +12,7 @@ Below = Annotated[float | None, typer.Option(help="The reading is below this.")]
 Equals = Annotated[str | None, typer.Option(metavar="VALUE", help="The reading is this: JSON, or else text.")]
 Stale = Annotated[bool | None, typer.Option("--stale/--fresh", help="The reading has no fresh value, or has one.")]
 Offline = Annotated[bool | None, typer.Option("--offline/--online", help="The device is so.")]
-Lasting = Annotated[float, typer.Option("--for", metavar="SECONDS", help="It must hold so long without a break.")]
+Lasting = Annotated[float, typer.Option("--lasting", metavar="SECONDS", help="It must hold so long without a break.")]
 
 
 def given(

@@ -27,7 +27,7 @@ Job = Annotated[str | None, typer.Option(help="Count it as a step of this job, f
 Priority = Annotated[Literal["normal", "important", "urgent"], typer.Option(help="Policy must grant a higher one.")]
 Deadline = Annotated[float | None, typer.Option("--deadline", help="Seconds after which it is no longer wanted.")]
 Callback = Annotated[str | None, typer.Option(metavar="NAME", help="A configured callback, to be told of its end.")]
-Everyone = Annotated[bool, typer.Option("--all", "-a", help="Every caller's, not only your own.")]
+Everyone = Annotated[bool, typer.Option("--everyone", help="Every caller's, not only your own.")]
 Ask = Callable[..., Mapping[str, Any]]
 TraceId = Annotated[str | None, typer.Option(metavar="HEX", help="The trace to join: 32 digits, or a W3C traceparent.")]
 TaskId = Annotated[str, typer.Argument(metavar="ID")]

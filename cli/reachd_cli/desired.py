@@ -26,7 +26,7 @@ def set_state(
         list[str] | None,
         typer.Option(metavar="READING=VALUE", help='What shows the setting: a value, or {"min": 4.9, "max": 5.1}.'),
     ] = None,
-    everyone: Annotated[bool, typer.Option("--all", "-a", help="Replace what other callers desire, too.")] = False,
+    everyone: Annotated[bool, typer.Option("--everyone", help="Replace what other callers desire, too.")] = False,
     user: AsUser = None,
     env_file: EnvFile = None,
     as_json: AsJson = False,

@@ -11,6 +11,7 @@ import typer
 
 from reachd import DeviceState, Reading
 from reachd_cli import conditions
+from reachd_cli.choosing import Labels, Match, chosen
 from reachd_cli.connection import AsUser, EnvFile, administer, connect, lists_by_default
 from reachd_cli.terminal import AsJson, Problem, cell, plain, print_json, print_table, visible
 
@@ -21,10 +22,15 @@ Names = Annotated[list[str] | None, typer.Argument(metavar="[READING]...", help=
 
 
 def list_devices(
-    context: typer.Context, user: AsUser = None, env_file: EnvFile = None, as_json: AsJson = False
+    context: typer.Context,
+    labels: Labels = None,
+    match: Match = None,
+    user: AsUser = None,
+    env_file: EnvFile = None,
+    as_json: AsJson = False,
 ) -> None:
     """List the devices on which you may do anything."""
-    found = administer(env_file, None, "devices.list", user)
+    found = administer(env_file, None, "devices.list", user, **(chosen(labels, match, None) if labels or match else {}))
     if as_json:
         print_json(found["devices"])
         return
@@ -115,7 +121,7 @@ def history(
     name: DeviceName,
     names: Names = None,
     last: Annotated[float | None, typer.Option(metavar="SECONDS", help="Only so far back.")] = None,
-    limit: Annotated[int, typer.Option(help="The latest so many, up to 10,000.")] = 10_000,
+    limit: Annotated[int, typer.Option("--limit", "-n", help="The latest so many, up to 10,000.")] = 10_000,
     user: AsUser = None,
     env_file: EnvFile = None,
     as_json: AsJson = False,

@@ -53,7 +53,7 @@ def call(
 @app.command()
 def status(
     task_id: TaskId,
-    everyone: Annotated[bool, typer.Option("--all", "-a", help="Also if it is another caller's.")] = False,
+    everyone: Annotated[bool, typer.Option("--everyone", help="Also if it is another caller's.")] = False,
     user: AsUser = None,
     env_file: EnvFile = None,
     as_json: AsJson = False,

@@ -39,12 +39,17 @@ from reachd_cli import (
     triggers,
     workspace,
 )
-from reachd_cli.terminal import Problem, complain
+from reachd_cli.terminal import Problem, complain, report
 from reachd_controller.errors import Refusal, SetupError
 
 NOT_THE_SCRIPTS_FAULT = 125
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for panel, commands in {
     "Start": [demo.demo, install.init, install.serve, doctor.doctor, schemas.schema],
     "Work": [run.run, calls.call, calls.actions, tasks.undo, mcp.mcp],
@@ -110,7 +115,9 @@ def main() -> None:
     one_is_an_answer = sys.argv[1:2] == ["policy"] or sys.argv[1:3] == ["audit", "verify"]
     try:
         app(prog_name="reach")
-    except (ReachError, Refusal, SetupError, Problem) as error:
+    except (ReachError, Refusal) as error:
+        report(error)
+    except (SetupError, Problem) as error:
         complain(str(error))
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")

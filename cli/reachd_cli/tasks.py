@@ -26,14 +26,14 @@ app = typer.Typer(help="List, inspect, follow, cancel and resolve tasks.")
 
 def list_tasks(
     context: typer.Context,
-    everyone: Annotated[bool, typer.Option("--all", "-a", help="Every caller's; needs tasks.list.")] = False,
+    everyone: Annotated[bool, typer.Option("--everyone", help="Every caller's; needs tasks.list.")] = False,
     state: Annotated[TaskState | None, typer.Option(help="Only those in this state.")] = None,
     before: Annotated[str | None, typer.Option(metavar="ID", help="Only those older than this one.")] = None,
     trace_id: Annotated[
-        str | None, typer.Option(metavar="HEX", help="Only those of this trace; implies --all.")
+        str | None, typer.Option(metavar="HEX", help="Only those of this trace; implies --everyone.")
     ] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=1000)] = 20,
-    user: AsUser = None,
+    user: Annotated[str | None, typer.Option(help="Those for this user: yours, or with --everyone anyone's.")] = None,
     env_file: EnvFile = None,
     as_json: AsJson = False,
 ) -> None:
@@ -53,7 +53,7 @@ def list_tasks(
         )
         for task in found
     ]
-    hint = "No tasks." if everyone else "You have no such tasks. --all lists everyone's."
+    hint = "No tasks." if everyone else "You have no such tasks. --everyone lists everyone's."
     return print_table(["id", "created", "caller", "action", "target", "state", "cause"], rows, hint)
 
 
@@ -91,9 +91,11 @@ def cancel(task_id: TaskId, user: AsUser = None, env_file: EnvFile = None, as_js
 
 @app.command()
 def watch(task_id: TaskId, user: AsUser = None, env_file: EnvFile = None, as_json: AsJson = False) -> None:
-    """Follow a task to its end: its output, and on standard error its changes of state."""
+    """Follow a task to its end: its output, and on standard error its changes of state. Exits as `wait` does."""
+    has_succeeded = False
     with connect(env_file, user) as reach:
         for event in reach.watch(task_id):
+            has_succeeded |= isinstance(event, Task) and event.state is TaskState.SUCCEEDED
             if isinstance(event, Output):
                 text = {"stream": event.stream, "text": event.data.decode(errors="replace")}
                 print(json.dumps(text), flush=True) if as_json else pass_on(event)
@@ -101,6 +103,7 @@ def watch(task_id: TaskId, user: AsUser = None, env_file: EnvFile = None, as_jso
                 print(json.dumps(plain(event)), flush=True)
             else:
                 complain(f"{event.state}: {event.error.message}" if event.error else event.state)
+    raise typer.Exit(int(not has_succeeded))
 
 
 @app.command()

@@ -6,15 +6,25 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import typer
 from rich.cells import cell_len
 
-from reachd import Output
+from reachd import Output, ReachError
+from reachd_controller.errors import Refusal
 from reachd_controller.legible import visible as visible
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_json = SimpleNamespace(is_owed=False)
+
+
+def _note_json(asked: bool) -> bool:
+    _json.is_owed = asked
+    return asked
+
+
+AsJson = Annotated[bool, typer.Option("--json", callback=_note_json, help="Print JSON.")]
 _COMMANDS = re.compile(rb"\x1b(?!\[[0-9;]*m)|[\x00-\x07\x0e-\x1a\x1c-\x1f]|\xc2[\x80-\x9f]")
 
 
@@ -60,7 +70,15 @@ def plain(value: Any) -> Any:
 
 
 def print_json(value: Any) -> None:
+    _json.is_owed = False
     print(json.dumps(value, indent=2, default=_plain))
+
+
+def report(error: ReachError | Refusal) -> None:
+    """A program that asked for JSON gets it as from the HTTP door, unless it has had its answer."""
+    if _json.is_owed:
+        print(json.dumps({"error": {"code": error.code, "message": error.message, "task_id": error.task_id}}))
+    complain(error.message)
 
 
 def readable(value: Any) -> str:

@@ -1,6 +1,6 @@
 """`reach workspace`: a workspace's life, its snapshots and its background processes."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -8,7 +8,7 @@ from reachd import Output
 from reachd_cli import workspace_copy, workspace_exec
 from reachd_cli.connection import AsUser, EnvFile, connect, lists_by_default
 from reachd_cli.run import Network, Services
-from reachd_cli.terminal import AsJson, complain, local_time, pass_on, print_json, print_table
+from reachd_cli.terminal import AsJson, complain, local_time, pass_on, print_json, print_table, visible
 from reachd_cli.workspace_exec import EndsAtTheProgram, Which
 
 app = typer.Typer(help="Keep a sandbox, with its files and processes, between commands.")
@@ -32,25 +32,22 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Start a workspace, and print its id."""
+    args: dict[str, Any] = {
+        "name": name,
+        "snapshot": snapshot,
+        "network": network,
+        "services": services,
+        "idle_s": idle,
+        "lifetime_s": lifetime,
+    }
     with connect(env_file, user) as reach:
-        if snapshot and not profile:
-            profile = next((each.profile for each in reach.snapshots() if snapshot in (each.id, each.name)), None)
-        args = {
-            "name": name,
-            "snapshot": snapshot,
-            "network": network,
-            "services": services,
-            "idle_s": idle,
-            "lifetime_s": lifetime,
-        }
-        given = {key: value for key, value in args.items() if value is not None}
-        made = reach.call("workspace.create", profile or "python", given).result or {}
-    print_json(made) if as_json else print(made["id"])
+        made = reach.workspace(profile, **{key: value for key, value in args.items() if value is not None})
+    print_json({"id": made.id, "name": made.name, "profile": made.profile}) if as_json else print(made.id)
 
 
 def list_workspaces(
     context: typer.Context,
-    ended: Annotated[bool, typer.Option("--all", help="Also those that have ended, and why.")] = False,
+    ended: Annotated[bool, typer.Option("--ended", help="Also those that have ended, and why.")] = False,
     user: AsUser = None,
     env_file: EnvFile = None,
     as_json: AsJson = False,
@@ -135,21 +132,27 @@ def snapshot(
 
 
 @app.command()
-def snapshots(
-    delete: Annotated[str | None, typer.Option(metavar="SNAPSHOT", help="First delete this one.")] = None,
-    user: AsUser = None,
-    env_file: EnvFile = None,
-    as_json: AsJson = False,
-) -> None:
+def snapshots(user: AsUser = None, env_file: EnvFile = None, as_json: AsJson = False) -> None:
     """List your snapshots."""
     with connect(env_file, user) as reach:
-        if delete:
-            reach.delete_snapshot(delete)
         found = reach.snapshots()
     rows = [
         (each.id, each.name, each.profile, each.size_bytes, local_time(each.expires_at.isoformat())) for each in found
     ]
     print_json(found) if as_json else print_table(["id", "name", "profile", "bytes", "until"], rows, "No snapshots.")
+
+
+@app.command()
+def delete_snapshot(
+    snapshot: Annotated[str, typer.Argument(help="Its id or name.")],
+    user: AsUser = None,
+    env_file: EnvFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Delete one of your snapshots."""
+    with connect(env_file, user) as reach:
+        reach.delete_snapshot(snapshot)
+    print_json({"deleted": snapshot}) if as_json else print(f"{visible(snapshot)} is deleted.")
 
 
 @app.command()

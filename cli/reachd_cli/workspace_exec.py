@@ -41,9 +41,9 @@ def execute(
     workspace: Which,
     argv: Annotated[list[str], typer.Argument(metavar="PROGRAM [ARGS]...")],
     interactive: Annotated[
-        bool, typer.Option("--stdin", "-i", help="Stream our input to it, and all its output back.")
+        bool, typer.Option("--interactive", "-i", help="Stream our input to it, and all its output back.")
     ] = False,
-    background: Annotated[bool, typer.Option("--background", "-d", help="Leave it running, and print its id.")] = False,
+    background: Annotated[bool, typer.Option("--background", help="Leave it running, and print its id.")] = False,
     cwd: Folder = None,
     env: Variables = None,
     timeout: Timeout = None,
@@ -53,7 +53,7 @@ def execute(
 ) -> None:
     """Run a program in a workspace, and pass on its output and exit code. Exit code 125 means that it could not run."""
     if interactive and (background or as_json):
-        raise Problem("--stdin goes with neither --background nor --json.")
+        raise Problem("--interactive goes with neither --background nor --json.")
     options: dict[str, Any] = {"cwd": cwd, "env": variables(env), "timeout_s": timeout}
     with connect(env_file, user) as reach:
         box = reach.attach(workspace)

@@ -12,7 +12,7 @@ from reachd._tool_results import Image, ToolResult
 from reachd._tool_schemas import Tool
 from reachd._toolbox import AsyncToolbox, Toolbox
 from reachd._values import Action, Event, Grant, Output, Page, RunResult, Task, TaskError, TaskState
-from reachd._work import Card, Job, WorkFailed
+from reachd._work import Assignment, Card, WorkFailed
 from reachd._worker import Worker
 from reachd._workspace import Files, Process, Stream, Workspace
 from reachd._workspace_values import (
@@ -34,6 +34,7 @@ __all__ = [
     "Action",
     "AgentRun",
     "ApprovalPending",
+    "Assignment",
     "AsyncClient",
     "AsyncDevice",
     "AsyncFiles",
@@ -56,7 +57,6 @@ __all__ = [
     "Found",
     "Grant",
     "Image",
-    "Job",
     "Lease",
     "Logs",
     "Match",

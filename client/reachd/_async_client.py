@@ -49,8 +49,8 @@ class AsyncClient:
     def for_job(self, job: str) -> Self:
         return self._with(self._script.naming("job", job))
 
-    def with_intent(self, request: str) -> Self:
-        return self._with(self._script.naming("intent", request))
+    def with_intent(self, text: str) -> Self:
+        return self._with(self._script.naming("intent", text))
 
     def with_trace(self, trace_id: str) -> Self:
         return self._with(self._script.naming("trace", trace_id))
@@ -108,7 +108,7 @@ class AsyncClient:
     def tools(self, actions: Sequence[str] | None = None, *, wait_s: float = WAIT_S) -> AsyncToolbox:
         return AsyncToolbox(ToolScript(self._script, actions, wait_s), self._perform)
 
-    def workspace(self, profile: str = "python", **options: Unpack[WorkspaceOptions]) -> AsyncWorkspace:
+    def workspace(self, profile: str | None = None, **options: Unpack[WorkspaceOptions]) -> AsyncWorkspace:
         return AsyncWorkspace(workspaces.create(self._script, profile, **options), self._perform)
 
     def attach(self, workspace: str) -> AsyncWorkspace:

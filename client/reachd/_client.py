@@ -55,9 +55,9 @@ class Client:
         """The same connection, with every call counted as a step of one job, for budgets."""
         return self._with(self._script.naming("job", job))
 
-    def with_intent(self, request: str) -> Self:
+    def with_intent(self, text: str) -> Self:
         """The same connection, saying with each call what its user has asked for, so that it can be checked to fit."""
-        return self._with(self._script.naming("intent", request))
+        return self._with(self._script.naming("intent", text))
 
     def with_trace(self, trace_id: str) -> Self:
         """The same connection, with every call in one trace: 32 hex digits, or a whole W3C `traceparent`."""
@@ -127,8 +127,11 @@ class Client:
         """Those actions, or the ones that match these patterns, for a model. After `wait_s` a call gives a task id."""
         return Toolbox(ToolScript(self._script, actions, wait_s), self._perform)
 
-    def workspace(self, profile: str = "python", **options: Unpack[WorkspaceOptions]) -> Workspace:
-        """A new sandbox, which keeps its files until it is closed or expires. Leaving a `with` block closes it."""
+    def workspace(self, profile: str | None = None, **options: Unpack[WorkspaceOptions]) -> Workspace:
+        """A new sandbox, which keeps its files until it is closed or expires. Leaving a `with` block closes it.
+
+        Its profile is by default its snapshot's, or else `python`.
+        """
         return Workspace(self._perform(workspaces.create(self._script, profile, **options)), self._perform)
 
     def attach(self, workspace: str) -> Workspace:

@@ -23,6 +23,7 @@ from reachd.v1 import reach_pb2 as pb
 
 LONGEST_WAIT_S = 300
 _ENCODER = json.JSONEncoder(default=_data.encode, separators=(",", ":"), ensure_ascii=False)
+_PRIORITIES = ("normal", "important", "urgent")
 _MOTION_RECONNECT_S = 2.0
 _STOP_PATIENCE_S = 5.0  # With one controller, while there are others to ask.
 _UNRECORDED = "store_unavailable"
@@ -125,6 +126,8 @@ class Script:
             args_json = _ENCODER.encode(dict(args or {}))
         except (TypeError, ValueError, RecursionError) as error:
             raise unsendable(error) from None
+        if priority not in _PRIORITIES:
+            raise Denied("invalid_arguments", f"The priority is one of {', '.join(_PRIORITIES)}, not {priority!r}.")
         request = message(
             pb.CallRequest,
             action=action,
@@ -135,7 +138,7 @@ class Script:
             user=self.user,
             job=self.job,
             intent=self.intent,
-            priority=f"PRIORITY_{str(priority).upper()}",
+            priority=f"PRIORITY_{priority.upper()}",
             no_wait=not wait or on_output is not None,
             trace_id=trace_id or self.trace,
             **more,

@@ -21,7 +21,7 @@ class WorkFailed(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class Assignment:
     task: Task
     deadline: datetime | None
     traceparent: str

@@ -18,7 +18,7 @@ from reachd._client import Client
 from reachd._endpoint import MAX_REQUEST_BYTES
 from reachd._errors import Busy, Denied, ReachError
 from reachd._values import task_from_wire
-from reachd._work import Card, Job, WorkFailed
+from reachd._work import Assignment, Card, WorkFailed
 from reachd.v1 import reach_pb2 as pb
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -37,25 +37,25 @@ class Worker:
         self._name = name
         self._concurrency = concurrency
         self._declared: list[dict[str, Any]] = []
-        self._functions: dict[str, Callable[[Job], Any]] = {}
+        self._functions: dict[str, Callable[[Assignment], Any]] = {}
         self._stopping = threading.Event()
 
     def action(
         self, name: str, *, idempotent: bool = False, timeout_s: float = 3600
     ) -> Callable[[FunctionT], FunctionT]:
-        """Its docstring is the description, and its parameters the arguments, but for one called `job`."""
+        """Its docstring is the description, and its parameters the arguments, but for one called `assignment`."""
 
         def declare(function: FunctionT) -> FunctionT:
             if not (description := inspect.getdoc(function)):
                 raise ValueError(f"Give {name} a docstring: a model chooses by it.")
-            model, wants_job = _arguments_of(function), "job" in inspect.signature(function).parameters
+            model, wants_it = _arguments_of(function), "assignment" in inspect.signature(function).parameters
 
-            def call(job: Job) -> Any:
+            def call(assignment: Assignment) -> Any:
                 try:
-                    args = dict(model.model_validate(job.task.args))
+                    args = dict(model.model_validate(assignment.task.args))
                 except ValueError as error:
                     raise WorkFailed("bad_arguments", str(error), may_have_happened=False) from None
-                return function(**args, **({"job": job} if wants_job else {}))
+                return function(**args, **({"assignment": assignment} if wants_it else {}))
 
             facts = {"description": description, "idempotent": idempotent, "timeout_s": timeout_s}
             self._declared.append({"name": name, "schema": model.model_json_schema(), **facts})
@@ -64,14 +64,14 @@ class Worker:
 
         return declare
 
-    def cards(self, function: Callable[[Card, Job], Any]) -> Callable[[Card, Job], Any]:
+    def cards(self, function: Callable[[Card, Assignment], Any]) -> Callable[[Card, Assignment], Any]:
         """Marks the function that is given each delegated task."""
 
-        def call(job: Job) -> Any:
-            assert job.task.args
-            assert job.deadline
-            args = {key: job.task.args.get(key) for key in ("goal", "acceptance", "context", "reply_to")}
-            return function(Card(deadline=job.deadline, **args), job)  # type: ignore[arg-type]
+        def call(assignment: Assignment) -> Any:
+            assert assignment.task.args
+            assert assignment.deadline
+            args = {key: assignment.task.args.get(key) for key in ("goal", "acceptance", "context", "reply_to")}
+            return function(Card(deadline=assignment.deadline, **args), assignment)  # type: ignore[arg-type]
 
         self._functions[_DELEGATE] = call
         return function
@@ -130,14 +130,16 @@ class Worker:
     def _hold(self, claim: pb.ClaimTaskResponse, working: ThreadPoolExecutor) -> None:
         deadline = claim.deadline.ToDatetime(UTC) if claim.HasField("deadline") else None
         reach = self._reach.for_job(claim.task.id).with_trace(claim.traceparent)
-        job = Job(task=task_from_wire(claim.task), deadline=deadline, traceparent=claim.traceparent, reach=reach)
-        ending: Future[dict[str, Any]] = working.submit(self._carry_out, job)
+        assignment = Assignment(
+            task=task_from_wire(claim.task), deadline=deadline, traceparent=claim.traceparent, reach=reach
+        )
+        ending: Future[dict[str, Any]] = working.submit(self._carry_out, assignment)
         while not wait([ending], timeout=min(_BEAT_S, claim.lease_s / 4)).done:
             try:
-                if not self._report(claim, progress=job._lines.pop() if job._lines else ""):
-                    job.cancelled.set()
+                if not self._report(claim, progress=assignment._lines.pop() if assignment._lines else ""):
+                    assignment.cancelled.set()
             except Denied:
-                job.cancelled.set()
+                assignment.cancelled.set()
             except ReachError as error:
                 _log.warning("%s", error)
         self._deliver(claim, ending.result())
@@ -156,11 +158,13 @@ class Worker:
                     raise
                 time.sleep(_PAUSE_S)
 
-    def _carry_out(self, job: Job) -> dict[str, Any]:
+    def _carry_out(self, assignment: Assignment) -> dict[str, Any]:
         try:
-            if job.task.action not in self._functions:
-                raise WorkFailed("not_offered", f"{self._name} does not do {job.task.action}.", may_have_happened=False)
-            result = self._functions[job.task.action](job)
+            if assignment.task.action not in self._functions:
+                raise WorkFailed(
+                    "not_offered", f"{self._name} does not do {assignment.task.action}.", may_have_happened=False
+                )
+            result = self._functions[assignment.task.action](assignment)
             result = asyncio.run(result) if inspect.iscoroutine(result) else result
             result = {} if result is None else dict(result) if isinstance(result, Mapping) else {"value": result}
             text = json.dumps(result, allow_nan=False, default=_data.encode)
@@ -169,7 +173,7 @@ class Worker:
         except WorkFailed as failure:
             return _failure(failure)
         except BaseException as error:  # SystemExit too. Its text may hold a secret of the worker's.
-            _log.exception("Task %s failed.", job.task.id)
+            _log.exception("Task %s failed.", assignment.task.id)
             return _failure(WorkFailed("worker_error", f"{self._name} failed with {type(error).__name__}."))
         return {"result_json": text}
 
@@ -190,6 +194,6 @@ def _arguments_of(function: Callable[..., Any]) -> Any:
     fields: dict[str, Any] = {
         name: (hints.get(name, Any), ... if parameter.default is parameter.empty else parameter.default)
         for name, parameter in inspect.signature(function).parameters.items()
-        if name != "job"
+        if name != "assignment"
     }
     return create_model("Arguments", __config__={"extra": "forbid"}, **fields)

@@ -43,8 +43,12 @@ class EvalOptions(SubmitOptions, total=False):
     timeout_s: float | None
 
 
-def create(script: Script, profile: str, **options: Unpack[WorkspaceOptions]) -> Steps["WorkspaceScript"]:
-    return WorkspaceScript(script, (yield from script.result_of("workspace.create", profile, options)))
+def create(script: Script, profile: str | None, **options: Unpack[WorkspaceOptions]) -> Steps["WorkspaceScript"]:
+    if profile is None and (snapshot := options.get("snapshot")):
+        taken = yield from snapshots(script)
+        profile = next((each.profile for each in taken if snapshot in (each.id, each.name)), None)
+    made = yield from script.result_of("workspace.create", "python" if profile is None else profile, options)
+    return WorkspaceScript(script, made)
 
 
 def attach(script: Script, reference: str) -> Steps["WorkspaceScript"]:

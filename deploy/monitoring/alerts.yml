@@ -12,7 +12,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Only {{ $value | humanizePercentage }} of tasks succeed."
-          description: "reach_failures_total tells at which layer. `reach tasks --all --state failed` lists them."
+          description: "reach_failures_total tells at which layer. `reach tasks --everyone --state failed` lists them."
 
       - alert: ReachApprovalWaiting
         expr: max by (job) (reach_approval_oldest_seconds) > 1800

@@ -196,7 +196,7 @@ def test_replay_shows_what_would_change_from_a_controller_or_a_file(own, tmp_pat
     turns = [(each["count"], each["target"], each["was"], each["would_be"]) for each in json.loads(live.out)["turns"]]
     assert (live.returncode, turns) == (1, [(2, "a", "allow", "deny"), (1, "b", "deny", "allow")])
     assert (
-        reach("policy", "replay", proposed, "--principal", "agent", "--json", "--requests", tmp_path / "requests").out
+        reach("policy", "replay", proposed, "--principal", "agent", "--json", "--from", tmp_path / "requests").out
         == live.out
     )
     assert reach("policy", "replay", own.policy_path, "-c", own.config_path).returncode == 0

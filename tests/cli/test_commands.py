@@ -106,13 +106,25 @@ def test_call_takes_pairs_or_json_and_refuses_duplicates(site):
     assert "twice" in site.reach("call", "sandbox.run", "python", "--args", '{"code": "1", "code": "2"}').err
 
 
+def test_a_refusal_is_json_too_when_that_is_asked_for(site):
+    for words, code in (
+        (["call", "sandbox.run", "python", "code=pass", "timeout_s=90"], 1),
+        (["run", "-t90", "-c1"], 125),
+    ):
+        done = site.reach(*words, "--json")
+        error = json.loads(done.out)["error"]
+        assert (done.returncode, error["code"], error["message"] in done.err) == (code, "policy_denied", True)
+        assert site.sql("SELECT state FROM tasks WHERE id = ?", error["task_id"]) == [("denied",)]
+        assert site.reach(*words).out == ""
+
+
 def test_a_task_can_be_started_listed_shown_cancelled_and_audited(site):
     task_id = site.reach("run", "--no-wait", "-c", "__import__('time').sleep(3000) # \x1b[2J\u202e").out.strip()
     assert task_id in site.reach("tasks", "--state", "running").out
-    assert task_id in site.reach("tasks", "list", "--all", who="auditor").out
+    assert task_id in site.reach("tasks", "list", "--everyone", who="auditor").out
     assert r"\u001b[2J\u202e" in site.reach("tasks", "show", task_id, who="auditor").out
     assert "cancelled" in site.reach("tasks", "cancel", task_id).out
-    assert site.reach("tasks", "wait", task_id).returncode == 1
+    assert [site.reach("tasks", verb, task_id).returncode for verb in ("wait", "watch")] == [1, 1]
     records = json.loads(site.reach("audit", "list", "--task", task_id, "--json", who="auditor").out)
     assert [record["event"] for record in records] == ["task.running", "task.cancel_requested", "task.cancelled"]
     assert "No rule allows principal agent" in site.reach("audit", "list").err
@@ -120,7 +132,16 @@ def test_a_task_can_be_started_listed_shown_cancelled_and_audited(site):
 
 @pytest.mark.parametrize(
     "words",
-    ["actions", "actions audit.list", "tasks", "tasks --all", "tokens", "audit list", "audit verify", "catalog export"],
+    [
+        "actions",
+        "actions audit.list",
+        "tasks",
+        "tasks --everyone",
+        "tokens",
+        "audit list",
+        "audit verify",
+        "catalog export",
+    ],
 )
 def test_each_report_has_a_text_and_a_json_form(site, words):
     text, as_json = (site.reach(*words.split(), *flag, who="auditor") for flag in ([], ["--json"]))

@@ -77,6 +77,11 @@ def test_the_demos_agent_needs_a_person_to_drive_fast_and_to_clear(demo):
     ]
 
 
+def test_devices_are_listed_by_label_and_name(demo):
+    for choice, names in (("--label site=lab --match r*", ["relay-1", "rover-1"]), ("--label site=moon", [])):
+        assert [each["name"] for each in json.loads(demo(f"devices --json {choice}").out)] == names
+
+
 def test_a_stop_that_stops_nothing_or_is_not_confirmed_fails_and_says_so(demo):
     for line in ("stop", "stop nothing-*", "stop --label site=moon"):
         assert demo(line).returncode == 1

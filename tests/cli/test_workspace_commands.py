@@ -86,15 +86,16 @@ def test_cp_shows_progress_on_a_terminal(site, workspace, tmp_path):
 
 
 def test_a_background_process_and_a_snapshot(workspace):
-    process = workspace("exec", "-d", "box", "--", "sh", "-c", "echo up | tee a; sleep 3000").out.strip()
+    process = workspace("exec", "--background", "box", "--", "sh", "-c", "echo up | tee a; sleep 3000").out.strip()
     assert "running" in workspace("ps", "box").out
     assert (workspace("logs", "box", process).out, workspace("kill", "box", process).returncode) == ("up\n", 0)
     assert workspace("snapshot", "box", "cli").out.startswith("snap-")
     workspace("create", "copy", "--snapshot", "cli")
     assert workspace("exec", "copy", "cat", "a").out == "up\n"
     assert [workspace("close", "copy").returncode for _ in range(2)] == [0, 0]
-    assert "its caller closed it" in workspace("list", "--all").out
-    assert "cli" not in [each["name"] for each in json.loads(workspace("snapshots", "--delete", "cli", "--json").out)]
+    assert "its caller closed it" in workspace("list", "--ended").out
+    assert workspace("delete-snapshot", "cli").out == "cli is deleted.\n"
+    assert "cli" not in [each["name"] for each in json.loads(workspace("snapshots", "--json").out)]
 
 
 def test_shell_is_a_terminal_that_follows_ours_and_cannot_set_its_clipboard(site, workspace):

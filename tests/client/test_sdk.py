@@ -9,6 +9,7 @@ import pytest
 from reachd import AsyncClient, Busy, Client, Denied, OutcomeUnknown, ReachError, RunResult
 from reachd._endpoint import Endpoint
 from tests.rigs.counter import effects, release
+from tests.rigs.installation import failure
 from tests.rigs.waiting import until
 
 
@@ -148,3 +149,14 @@ def test_a_call_whose_controller_never_returns_has_an_unknown_outcome(counting, 
 def test_errors_cross_a_process_boundary():
     busy = pickle.loads(pickle.dumps(Busy("queue_full", "Full.", None, 2.5)))
     assert (busy.code, str(busy), busy.retry_after_s) == ("queue_full", "Full.", 2.5)
+
+
+def test_a_snapshot_is_restored_into_its_own_profile(reach):
+    with reach.workspace("small") as box:
+        taken = box.snapshot()
+    with reach.workspace(snapshot=taken.id) as restored, reach.workspace("python", snapshot=taken.id) as moved:
+        assert (restored.profile, moved.profile) == ("small", "python")
+
+
+def test_an_unknown_priority_is_refused_with_the_known_ones(reach):
+    assert "one of normal, important, urgent" in failure(reach.run, "1", priority="high").message

@@ -136,7 +136,7 @@ def test_a_worker_cannot_be_another_or_take_a_name_that_a_rule_already_grants(si
 def test_each_task_is_held_by_one_of_many(site, reach):
     taken = []
 
-    def take(card, job):
+    def take(card, assignment):
         taken.append(card.goal)
 
     with working(site, "w2", cards=take, concurrency=3), working(site, "w2", cards=take, concurrency=2):
@@ -146,13 +146,13 @@ def test_each_task_is_held_by_one_of_many(site, reach):
 
 
 def test_a_card_has_its_terms_and_its_holder_has_only_its_own_rights(site, reach):
-    def take(card, job):
+    def take(card, assignment):
         left_s = (card.deadline - datetime.now(UTC)).total_seconds()
-        tried = failure(job.reach.call, "count.add", "a").code
+        tried = failure(assignment.reach.call, "count.add", "a").code
         return {
             "card": [card.goal, card.acceptance, card.context],
             "soon": 0 < left_s <= 600,
-            "by": job.task.user,
+            "by": assignment.task.user,
             "tried": tried,
         }
 
@@ -167,11 +167,11 @@ def test_a_card_has_its_terms_and_its_holder_has_only_its_own_rights(site, reach
 
 @pytest.mark.parametrize("names_its_job", [True, False])
 def test_a_cycle_and_a_chain_that_is_too_long_are_refused(site, reach, names_its_job):
-    def hand_on(card, job):
+    def hand_on(card, assignment):
         if not (path := card.context["path"]):
             return {"end": "reached"}
         try:
-            own = job.reach if names_its_job else job.reach.for_job("something else")
+            own = assignment.reach if names_its_job else assignment.reach.for_job("something else")
             return own.call("agent.delegate", path[0], CARD | {"context": {"path": path[1:]}}).result
         except Denied as denial:
             return {"end": denial.code}
@@ -190,9 +190,9 @@ def test_a_cycle_and_a_chain_that_is_too_long_are_refused(site, reach, names_its
 
 
 def test_a_holder_tells_its_progress_and_hears_of_a_cancellation(site, reach):
-    def take(card, job):
-        job.progress("half way")
-        job.cancelled.wait(60)
+    def take(card, assignment):
+        assignment.progress("half way")
+        assignment.cancelled.wait(60)
         raise WorkFailed("cancelled", "I stopped.", may_have_happened=False)
 
     with working(site, "w3", cards=take):
@@ -261,7 +261,7 @@ def test_a_schema_that_multiplies_or_is_malformed_or_clashes_harms_nothing(site)
 
 
 def test_refused_cards_do_not_open_the_breaker_and_a_halted_worker_takes_nothing(tmp_path):
-    def take(card, job):
+    def take(card, assignment):
         if card.goal == "bad":
             raise WorkFailed("no_good", "No.")
 
@@ -278,21 +278,21 @@ def test_refused_cards_do_not_open_the_breaker_and_a_halted_worker_takes_nothing
 
 
 def test_a_holder_outlasts_an_orderly_restart_stays_in_its_chain_and_can_still_be_cancelled(tmp_path):
-    jobs = []
+    assignments = []
 
-    def take(card, job):
-        jobs.append(job)
-        job.cancelled.wait(120)
+    def take(card, assignment):
+        assignments.append(assignment)
+        assignment.cancelled.wait(120)
         raise WorkFailed("cancelled", "I stopped.", may_have_happened=False)
 
     site = installation(tmp_path, drain_s=0).start()
     with site.client() as agent, site.client("w1") as own, working(site, "w1", cards=take):
         task = agent.call("agent.delegate", "w1", CARD, wait=False)
-        until(lambda: jobs)
+        until(lambda: assignments)
         site.stop()
         site.start()
         until(lambda: json.loads(site.reach("workers", "--json", who="operator").out)[0]["holding"])
-        assert (agent.task(task.id).error.code, jobs[0].cancelled.is_set()) == ("shut_down", False)
+        assert (agent.task(task.id).error.code, assignments[0].cancelled.is_set()) == ("shut_down", False)
         assert failure(own.call, "agent.delegate", "w1", CARD).code == "delegation_cycle"
         agent.cancel(task.id)
         until(lambda: agent.task(task.id).state == "cancelled")

@@ -34,10 +34,10 @@ def test_a_schedule_fires_as_its_owner_across_a_crash_until_it_is_deleted(counti
     with site, site.client() as agent:
         until(lambda: len(effects(tmp_path)) >= 2)
         assert "No schedules" in site.reach("schedules").out
-        assert "everyone is True" in site.reach("schedules", "--all").err
+        assert "everyone is True" in site.reach("schedules", "--everyone").err
         assert "no schedule with that id" in site.reach("schedules", "delete", schedule_id).err
-        assert "agent for ann" in site.reach("schedules", "--all", who="operator").out
-        assert site.reach("schedules", "delete", schedule_id, "--all", who="operator").returncode == 0
+        assert "agent for ann" in site.reach("schedules", "--everyone", who="operator").out
+        assert site.reach("schedules", "delete", schedule_id, "--everyone", who="operator").returncode == 0
         assert agent.as_user("ann").tasks(limit=1)[0].parent_id == schedule_id
     assert site.sql("SELECT * FROM schedules") == []
 

@@ -178,7 +178,7 @@ def test_one_whose_token_has_lapsed_says_so_before_it_is_needed(plant, key):
 
     plant.operator.call("tokens.revoke", args={"token_id": token["id"]})
 
-    shown = plant.site.reach("triggers", "--all", who="operator").out
+    shown = plant.site.reach("triggers", "--everyone", who="operator").out
     plant.operator.call("triggers.delete", args={"trigger_id": trigger["id"], "everyone": True})
     assert trigger["trouble"] is None
     assert "has expired or been withdrawn" in shown
@@ -238,13 +238,13 @@ def test_a_wait_can_be_cancelled_and_tells_nothing_that_a_read_would_not(plant):
 
 
 def test_from_the_command_line(plant, key):
-    when = "--device", "tank-1", "--when", "level", "--above", "50", "--for", "0.2"
+    when = "--device", "tank-1", "--when", "level", "--above", "50", "--lasting", "0.2"
     created = plant.site.reach("triggers", "create", "bench.mark", "bell", f'key="{key}"', *when, "--json")
     sense(plant.edge.folder, "tank-1", level=55)
 
     assert "level=55 cm" in plant.site.reach("devices", "wait", "tank-1", "--when", "level", "--equals", "55").out
     until(lambda: rung(plant, key))
-    assert "level above 50 for 0.2 s" in plant.site.reach("triggers", "--all", who="operator").out
+    assert "level above 50 for 0.2 s" in plant.site.reach("triggers", "--everyone", who="operator").out
     trigger_id = json.loads(created.out)["id"]
     assert failure(plant.operator.call, "triggers.delete", args={"trigger_id": trigger_id}).code == "not_found"
     assert plant.site.reach("triggers", "delete", trigger_id).out == "Deleted.\n"

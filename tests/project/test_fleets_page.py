@@ -41,7 +41,7 @@ def test_a_cold_room_warms_is_analysed_and_is_cooled_after_approval_and_the_kitc
         reader.run("sh", START[1].replace("init kitchen", f"init kitchen {ports}"))
         asking, approving = WARM[1].split("reach approve ")
 
-        still_off = "reach devices wait spare-cooler --when on --equals false --for 1 --timeout 30\n"
+        still_off = "reach devices wait spare-cooler --when on --equals false --lasting 1 --timeout 30\n"
         reader.run("sh", f"{asking}{still_off}reach approve {approving}")
 
         [mail] = until(lambda: outbox.taken)

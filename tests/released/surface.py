@@ -70,7 +70,7 @@ def breaks(old, new):
 
 def _python():
     for module in map(import_module, MODULES):
-        for name in getattr(module, "__all__", ["AdapterContract"]):
+        for name in module.__all__:
             place, thing = f"python {module.__name__}.{name}", getattr(module, name)
             yield from _class(place, thing) if inspect.isclass(thing) else of_function(place, thing)
 

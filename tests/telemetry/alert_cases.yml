@@ -17,7 +17,7 @@ tests:
           - exp_labels: {job: reachd, severity: critical}
             exp_annotations:
               summary: Only 94% of tasks succeed.
-              description: "reach_failures_total tells at which layer. `reach tasks --all --state failed` lists them."
+              description: "reach_failures_total tells at which layer. `reach tasks --everyone --state failed` lists them."
 
   - name: 96% succeed, among many denials; and elsewhere one task of two fails
     interval: 1m

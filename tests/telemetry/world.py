@@ -132,17 +132,17 @@ def world(folder, **settings):
 
 @contextmanager
 def working(plant):
-    """Gives the `traceparent` of each job. The worker makes a call of its own in each."""
+    """Gives the `traceparent` of each assignment. The worker makes a call of its own in each."""
     with plant.site.client("scribe") as reach:
         worker, given = Worker(reach, "desk"), []
 
         @worker.action("text.note")
-        def note(job, code: str = ""):
+        def note(assignment, code: str = ""):
             """Take a note."""
-            given.append(job.traceparent)
+            given.append(assignment.traceparent)
             if code:
                 raise WorkFailed(code, "It did not work.", may_have_happened=False)
-            job.reach.call("count.noop", "a")
+            assignment.reach.call("count.noop", "a")
             return {}
 
         (thread := threading.Thread(target=worker.run)).start()

@@ -16,7 +16,7 @@ from reachd_cli.terminal import AsJson, Problem, print_json, print_table
 
 RequestsFile = Annotated[
     Path | None,
-    typer.Option("--requests", metavar="FILE", help="From `reach audit requests`, in place of a controller."),
+    typer.Option("--from", metavar="FILE", help="From `reach audit requests`, in place of a controller."),
 ]
 
 
@@ -99,7 +99,7 @@ def _requests(
         yield from recorded_requests(env_file, config, principal=principal, since=since, until=until)
         return
     if since or until or config or env_file:
-        raise Problem("--requests stands for a controller. Give times to `reach audit requests`.")
+        raise Problem("--from stands for a controller. Give times to `reach audit requests`.")
     for number, line in lines_of(path, most_bytes=256 * 1024 * 1024):
         try:
             request = RecordedRequest.model_validate(json.loads(line)).model_dump()

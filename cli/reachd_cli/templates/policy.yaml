@@ -10,6 +10,7 @@ rules:
       timeout_s: {max: 60}
 
   # Whoever may run code in a workspace can reach all of its files, whatever bounds the `files.*` actions have.
+  # The 60 s above is no bound here: a job in a workspace may run for as long as its profile allows.
   - id: agents-use-workspaces
     effect: allow
     roles: [agent]
