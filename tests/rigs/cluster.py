@@ -93,9 +93,8 @@ class Cluster(ExitStack):
         return "\n".join(f"{path.name}:\n{path.read_text()[-3000:]}" for path in self._folder.glob("*.log"))
 
     def enforce_policies(self, enforce=True):
-        print(
-            f"ip rule {'add' if enforce else 'del'} from {PODS} to {PODS} prohibit", file=self._node.stdin, flush=True
-        )
+        rule = f"priority 20 from {PODS} to {PODS} prohibit"
+        print(f"ip rule {'add' if enforce else 'del'} {rule}", file=self._node.stdin, flush=True)
         assert self._node.stdout.readline() == "done\n", self.logs()
 
     def kubectl(self, *words, stdin=""):

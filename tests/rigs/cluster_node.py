@@ -72,6 +72,7 @@ def stand_apart():
     socket.sethostname("node")
     for line in ("link set lo up", "link add node type bridge", f"address add {NODE}/32 dev node", "link set node up"):
         run(f"ip {line}")
+    run("ip rule add priority 10 iif lo lookup main")  # No policy keeps the kubelet's probes from a pod.
 
 
 def start_all(folder):

@@ -31,7 +31,7 @@ class Controllers(ExitStack):
     def __exit__(self, *exception):
         super().__exit__(*exception)
         logs = "\n".join(each.log() for each in self.all)
-        print(*(line for line in logs.splitlines() if "matches nothing" not in line), sep="\n")
+        print(logs)
         assert "Traceback" not in logs
 
     def __getitem__(self, index):
