@@ -20,7 +20,7 @@ def committed_copy(folder):
     for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
         if (ROOT / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
+            shutil.copy(ROOT / name, folder / name)
     for words in (
         ["init"],
         ["add", "."],
