@@ -35,12 +35,20 @@ def move_store(
 ) -> None:
     """Move the store of a stopped controller to PostgreSQL, and name the new one in its configuration."""
     from reachd_controller.admin.backup import move, restore
+    from reachd_controller.rulebook import load_config
 
-    def name_it(state: str) -> None:
-        with editing(config) as document:
-            document.update({"store": url} if state == "state" else {"store": url, "state": state})
-
-    moved = restore(config, backup, url, name_it) if backup else move(config, url, name_it)
+    before = load_config(config)
+    moved = restore(backup, url) if backup else move(config, url)
+    changes = {"store": url} if before.state_folder == "state" else {"store": url, "state": before.state_folder}
+    try:
+        if before.store != url:
+            with editing(config) as document:
+                document.update(changes)
+    except OSError as error:
+        raise Problem(
+            f"The store has been moved, but {config} cannot be rewritten ({error.strerror}). "
+            f"There, set `store` to that URL, and `state` to {before.state_folder}."
+        ) from None
     if as_json:
         print_json(moved)
     else:

@@ -87,6 +87,16 @@ def test_a_backup_of_postgres_is_a_file_that_is_restored_when_the_database_is_lo
         assert (agent.task(task.id).result, failure(agent.call, "count.add", "a").code) == (task.result, "halted")
 
 
+def test_a_configuration_that_cannot_be_rewritten_leaves_one_live_store_and_says_what_to_set(counting, store_server):
+    site, url = counting(), store_server.new_store()
+    site.config_path.with_suffix(".new").mkdir()
+    assert "set `store` to that URL" in reach("move-store", url, "-c", site.config_path).err
+    with site, site.client() as agent:
+        assert "has been moved" in failure(agent.call, "count.add", "a").message
+    with site.another("moved", store=url) as moved, moved.client() as agent:
+        assert agent.call("count.add", "a").state == "succeeded"
+
+
 def test_a_store_that_is_no_backup_is_not_restored(counting, store_server):
     site, url = counting(), store_server.new_store()
     assert "is not a backup" in reach("move-store", url, "--from", site.store_path, "-c", site.config_path).err

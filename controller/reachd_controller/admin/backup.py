@@ -1,7 +1,7 @@
 """Copies of the store: a backup, taken while it may be serving, and a move or a restore to PostgreSQL."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -47,23 +47,20 @@ def back_up(config_path: Path, destination: Path) -> dict[str, Any]:
     return {"path": str(destination), "size_bytes": destination.stat().st_size, "chain": verdict}
 
 
-def move(config_path: Path, url: str, name_it: Callable[[str], None]) -> dict[str, Any]:
-    """The old store is left as a backup would be. `name_it` puts the new one in the configuration, with `state`."""
+def move(config_path: Path, url: str) -> dict[str, Any]:
+    """The old store is left as a backup would be."""
     book = rulebook.load(config_path, with_policy=False)
     with _moved(book.store, url) as (old, moved):
-        name_it(book.config.state_folder)
         _make_safe(old, book, f"this store has been moved to {moved['store']}")
     return moved
 
 
-def restore(config_path: Path, backup: Path, url: str, name_it: Callable[[str], None]) -> dict[str, Any]:
+def restore(backup: Path, url: str) -> dict[str, Any]:
     """The store that the configuration names is not opened: it may be lost."""
-    config = rulebook.load_config(config_path)
     if not (is_missing(backup) or _was_made_safe(backup)):
         raise SetupError(f"{backup} is not a backup, so its tasks could run twice. Make one with `reach backup`.")
     with _moved(backup, url) as (_, moved):
-        name_it(config.state_folder)
-    return moved
+        return moved
 
 
 def _was_made_safe(path: Path) -> bool:
