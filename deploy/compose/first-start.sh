@@ -14,11 +14,13 @@ if [ ! -f /var/lib/broker/passwords ]; then
   chown -R 10002:10002 /var/lib/broker
 fi
 
-if [ ! -f agent.env ] && [ ! -f operator.env ] && [ ! -f auditor.env ]; then
-  $controller reach init /tmp/new --port 7420 --http-port 7421 --store 'postgresql://reach@/reach?host=/run/postgresql' > /dev/null
+if [ ! -f /var/lib/reach/has-tokens ]; then
+  store='postgresql://reach@/reach?host=/run/postgresql'
+  $controller reach init /tmp/new --port 7420 --http-port 7421 --store "$store" > /dev/null
   echo '
   - {id: agents-switch-the-lamp, effect: allow, roles: [agent], actions: [relay.set], targets: [lamp]}' \
     | $controller tee -a /tmp/new/policy.yaml > /dev/null
   [ -f policy.yaml ] || install $owner -m 644 /tmp/new/policy.yaml .
   install $owner -m 600 /tmp/new/*.env .
+  $controller touch /var/lib/reach/has-tokens
 fi

@@ -87,7 +87,9 @@ def test_the_compose_file_serves_a_run_and_a_command_and_keeps_its_store_across_
         tasks = json.loads(as_agent("tasks", "--json", "-E", "site/agent.env").out)
         assert {"sandbox.run", "relay.set"} <= {task["action"] for task in tasks if task["state"] == "succeeded"}
         until(lambda: as_agent("call", "relay.set", "lamp", "on=false", "-E", "site/agent.env").returncode == 0, 60)
-        assert "chain intact" in compose("exec", "-T", "controller", "reach", "backup", "/tmp/backup.db")
+        (code,) = steps_with("compose exec")
+        reader.run("sh", code.replace("docker compose", COMPOSE))
+        assert (folder / "backup.db").read_bytes().startswith(b"SQLite")
 
 
 def as_a_lone_node_can_run_it(template):

@@ -23,7 +23,7 @@ async def frame(store: Store, work: Work, held: Sequence[str]) -> Work:
     request, config, target = work.request, work.rulebook.config, work.offer.target.name
     if held and request.job not in held:
         if len(held) > 1:
-            message = "You hold several tasks. Give the id of the one that this is for as its job, as `job.reach` does."
+            message = "You hold several tasks. Name the one that this is for as its job, as `assignment.reach` does."
             raise Refusal(Code.INVALID_ARGUMENTS, message)
         request = replace(request, job=held[0])
     chain = await store.read(partial(_chain, config=config, principal=request.identity.principal, job=request.job))
