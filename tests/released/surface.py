@@ -9,12 +9,14 @@ import enum
 import inspect
 import re
 import tempfile
-import urllib.request
+from functools import reduce
 from importlib import import_module, metadata
-from json import dumps, load, loads
+from json import dumps, loads
+from operator import getitem
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
+import httpx2
 import typer
 
 from reachd_cli.main import app
@@ -24,7 +26,7 @@ from reachd_controller.devices.offers import of_every_device
 from reachd_controller.errors import Code
 from reachd_edge.main import _parser
 from reachd_edge.protocol.messages import Down, Up
-from tests.rigs.installation import NO_SANDBOXES, Installation
+from tests.rigs.installation import NO_SANDBOXES, ROOT, Installation
 
 RELEASED = Path(__file__).with_name("surface.txt")
 MODULES = ["reachd", "reachd_adapters", "reachd_adapters.testing", "reachd_controller.testing", "reachd_edge"]
@@ -49,14 +51,8 @@ adapters:
 
 
 def current():
-    lines = [
-        *_python(),
-        *_reach("reach", typer.main.get_command(app)),
-        *_reach_edge(_parser()),
-        *_formats(),
-        *_served(),
-    ]
-    return {*lines, *(f"error {code}" for code in Code)}
+    commands = [*_reach("reach", typer.main.get_command(app)), *_reach_edge(_parser())]
+    return {*_python(), *commands, *_formats(), *_served(), *_names_in_source(), *(f"error {code}" for code in Code)}
 
 
 def released():
@@ -82,7 +78,7 @@ def _class(place, kind):
     if issubclass(kind, enum.Enum):
         yield from (f"{place}.{member.name} = {member.value!r}" for member in kind)
         return
-    if any("__init__" in vars(base) for base in ours) and not _takes_internals(kind):
+    if any(vars(base).keys() & {"__init__", "__new__"} for base in ours) and not _takes_internals(kind):
         yield from of_function(place, kind)
     for name in {name for base in ours for name in _members(base)}:
         if name in _PROTOCOLS:
@@ -106,8 +102,7 @@ def _takes_internals(kind):
 
 def of_function(place, function):
     yield place
-    if inspect.iscoroutinefunction(function):
-        yield f"{place} is async"
+    yield f"{place} is {'async' if inspect.iscoroutinefunction(function) else 'not async'}"
     parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
     for position, each in enumerate(parameters):
         if each.kind is each.VAR_KEYWORD:
@@ -140,6 +135,8 @@ def _reach(place, command):
 
 
 def _choices(annotation):
+    if isinstance(annotation, enum.EnumType):
+        return [member.value for member in annotation]
     parts = get_args(annotation)
     return parts if get_origin(annotation) is Literal else [choice for part in parts for choice in _choices(part)]
 
@@ -159,6 +156,12 @@ def _reach_edge(parser):
                 yield f"{parser.prog}{_NEEDS}{names[0]}"
 
 
+def _names_in_source():
+    endpoint, header = ROOT / "client/reachd/_endpoint.py", ROOT / "firmware_stubs/src/reach.h"
+    yield from (f"variable {name}" for name in re.findall(r"\bREACH_[A-Z]+", endpoint.read_text()))
+    yield from (f"firmware {name}" for name in re.findall(r"\b(?:reach|REACH)_\w+", header.read_text()))
+
+
 def _formats():
     for kind in get_args(Kind):
         yield from _keys(f"file {kind} ", schema_of(kind))
@@ -174,12 +177,12 @@ def _keys(place, schema, root=None, within=()):
     if not isinstance(schema, dict):
         return
     if (reference := schema.get("$ref")) and reference not in within:
-        found = root
-        for part in reference.split("/")[1:]:
-            found = found[part]
-        yield from _keys(place, found, root, (*within, reference))
+        yield from _keys(place, reduce(getitem, reference.split("/")[1:], root), root, (*within, reference))
+    if kind := schema.get("properties", {}).get("kind", {}).get("const"):
+        place += f"<{kind}>"
     yield place.strip()
-    yield from (f"{place.strip()} = {dumps(value)}" for value in schema.get("enum", ()))
+    choices = [schema["const"]] if "const" in schema else schema.get("enum", ())
+    yield from (f"{place.strip()} = {dumps(value)}" for value in choices)
     yield from (f"{place.strip()}{_NEEDS}{name}" for name in schema.get("required", ()))
     below = [(f"{place}.{name}", part) for name, part in schema.get("properties", {}).items()]
     below += [(f"{place}.*", part) for part in schema.get("patternProperties", {}).values()]
@@ -197,10 +200,12 @@ def _served():
             yield from _keys(f"action {action.name} ", loads(dumps(action.schema, default=dict)))
         with Installation(folder, door=True, profiles=NO_SANDBOXES) as site:
             login = {"Authorization": f"Bearer {site.token('operator')}"}
-            with urllib.request.urlopen(urllib.request.Request(f"{site.url}/metrics", headers=login)) as answer:
-                yield from (f"metric {name}" for name in re.findall(r"# TYPE (reach_\w+ \w+)", answer.read().decode()))
-            with urllib.request.urlopen(f"{site.url}/openapi.json") as answer:
-                yield from _routes(load(answer))
+            metrics = httpx2.get(f"{site.url}/metrics", headers=login).text
+            yield from (f"metric {name}" for name in re.findall(r"# TYPE (reach_\w+ \w+)", metrics))
+            yield from _routes(httpx2.get(f"{site.url}/openapi.json").json())
+            for path in ("/healthz", "/mcp", "/metrics", "/openapi.json", "/readyz"):
+                if httpx2.get(site.url + path).status_code != 404:
+                    yield f"http {path}"
 
 
 def _routes(document):
