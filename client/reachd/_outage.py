@@ -11,6 +11,7 @@ import grpc
 from reachd._errors import Busy, Denied, OutcomeUnknown, ReachError
 
 _RESEND_PAUSE_S = 0.1
+_BUSY_PAUSE_S = 1.0
 _NOT_SERVING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 
@@ -61,8 +62,8 @@ class Outage:
         self._give_up_at = self._give_up_at or time.monotonic() + self._patience_s
         passing = refusal or error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
         worth_waiting = self._link.has_answered or not never_sent or self._may_have_arrived
-        if passing and worth_waiting and time.monotonic() < self._give_up_at:
-            return _RESEND_PAUSE_S
+        if passing and worth_waiting and (left_s := self._give_up_at - time.monotonic()) > 0:
+            return min(refusal.retry_after_s, _BUSY_PAUSE_S, left_s) if isinstance(refusal, Busy) else _RESEND_PAUSE_S
 
         cause = details.rpartition("last error: ")[2]
         if self._may_have_arrived:

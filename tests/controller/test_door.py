@@ -22,6 +22,7 @@ from tests.rigs.certificates import Authority
 from tests.rigs.counter import effects, release
 from tests.rigs.embedded import Embedded
 from tests.rigs.installation import reach
+from tests.rigs.plant import frozen
 from tests.rigs.waiting import until
 
 RPCS = pb.DESCRIPTOR.services_by_name["ReachService"].methods
@@ -183,3 +184,12 @@ def test_a_port_in_use_is_named(counting):
         done = reach("serve", "-c", site.config_path)
     assert (done.returncode, done.err.count("\n")) == (1, 1)
     assert f"Cannot listen on {site.address}: Address already in use" in done.err
+
+
+def test_a_burst_that_came_while_the_controller_stalled_is_answered_and_not_dropped(counting):
+    with counting() as site, grpc.insecure_channel(site.address) as channel:
+        check, question = health_pb2_grpc.HealthStub(channel).Check, health_pb2.HealthCheckRequest()
+        check(question)
+        with frozen(site.process):
+            calls = [check.future(question) for _ in range(3000)]
+        assert {call.code() for call in calls} == {grpc.StatusCode.OK}

@@ -34,6 +34,9 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
     ("grpc.keepalive_time_ms", 60_000),
+    # Past these, gRPC cancels calls that the loop has yet to see, and their callers cannot tell that nothing ran.
+    ("grpc.server.max_pending_requests", MAX_OPEN_CALLS),
+    ("grpc.server.max_pending_requests_hard_limit", MAX_OPEN_CALLS),
 ]
 _log = structlog.get_logger()
 
