@@ -1,5 +1,6 @@
 """A caller's actions as tools for a model."""
 
+import builtins  # In these classes, `list` is a method.
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ class Toolbox:
         self._script = script
         self._perform = perform
 
-    def definitions(self, form: Form) -> list[dict[str, Any]]:
+    def definitions(self, form: Form) -> builtins.list[dict[str, Any]]:
         """For a request's `tools`, as policy stands now."""
         return self._perform(self._script.definitions(form))
 
@@ -33,7 +34,7 @@ class Toolbox:
         """For any other framework. `arguments` may be the model's JSON text."""
         return self._perform(self._script.call(name, arguments, request_id, trace_id))
 
-    def list(self) -> list[Tool]:
+    def list(self) -> builtins.list[Tool]:
         return self._perform(self._script.tools())
 
 
@@ -44,7 +45,7 @@ class AsyncToolbox:
         self._script = script
         self._perform = perform
 
-    async def definitions(self, form: Form) -> list[dict[str, Any]]:
+    async def definitions(self, form: Form) -> builtins.list[dict[str, Any]]:
         return await self._perform(self._script.definitions(form))
 
     async def execute(self, tool_call: Any, *, request_id: str | None = None) -> dict[str, Any]:
@@ -55,5 +56,5 @@ class AsyncToolbox:
     ) -> ToolResult:
         return await self._perform(self._script.call(name, arguments, request_id, trace_id))
 
-    async def list(self) -> list[Tool]:
+    async def list(self) -> builtins.list[Tool]:
         return await self._perform(self._script.tools())
