@@ -186,6 +186,20 @@ def test_whoever_holds_the_store_and_its_key_is_found_out_by_a_checkpoint_kept_e
         assert "checkpoint" in reach("audit", "verify", *source, *key, *checkpoints).err
 
 
+def test_after_the_key_is_replaced_each_export_is_verified_by_the_key_of_its_time(tmp_path):
+    with Installation(tmp_path / "site", profiles=NO_SANDBOXES) as site:
+        for age in ("old", "new"):
+            for name in ("key", "checkpoint", "export"):
+                (tmp_path / f"{age}.{name}").write_text(audit(site, name).out)
+            (site.folder / "state/audit.key").unlink()
+
+    def verifies(export, key):
+        words = f"{export}.export", "--key", f"{key}.key", "--checkpoints", f"{key}.checkpoint"
+        return reach("audit", "verify", *words, cwd=tmp_path).returncode == 0
+
+    assert [verifies("old", "old"), verifies("new", "new"), verifies("new", "old")] == [True, True, False]
+
+
 def test_replay_shows_what_would_change_from_a_controller_or_a_file(own, tmp_path):
     proposed = tmp_path / "proposed.json"
     proposed.write_text(

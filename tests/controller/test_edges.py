@@ -13,7 +13,7 @@ from reachd_edge.protocol.messages import Announce, Status, Up
 from reachd_edge.protocol.signing import Signer
 from tests.rigs.bench import PROFILE, bench, marks
 from tests.rigs.certificates import Authority
-from tests.rigs.installation import NO_SANDBOXES, Installation
+from tests.rigs.installation import NO_SANDBOXES, Installation, failure
 from tests.rigs.mosquitto import Mosquitto
 from tests.rigs.plant import OPERATE, EdgeBox, Plant
 from tests.rigs.waiting import until
@@ -87,6 +87,25 @@ def test_after_a_rotation_only_the_new_key_is_believed_and_after_a_revocation_no
     box.start()
     until(lambda: plant.agent.task(stop.id).state == "succeeded")
     assert {"edge.invited", "edge.enrolled", "edge.rotated", "edge.revoked"} <= set(plant.events())
+
+
+def test_once_the_controllers_key_is_replaced_an_edge_enrolls_again_and_its_devices_are_still_stopped(tmp_path):
+    with Plant(tmp_path, {"bench-1": bench()}) as plant:
+        old = identity(plant.edge)["controller"]
+        plant.operator.stop("*")
+        plant.site.stop()
+        (plant.site.folder / "state/controller.key").unlink()
+        plant.site.start()
+        assert plant.devices()["bench-1"]["status"] == "offline"
+
+        plant.edge.stop()
+        assert plant.edge.command("enroll", plant.invite("box")).returncode == 0
+        plant.edge.start()
+        plant.await_status("online", "bench-1")
+        assert identity(plant.edge)["controller"] != old
+        assert failure(plant.agent.call, "bench.mark", "bench-1").code == "latched"
+        plant.operator.call("device.clear", "bench-1")
+        assert plant.agent.call("bench.mark", "bench-1").state == "succeeded"
 
 
 def test_a_changed_manifest_waits_for_an_operator_and_other_devices_go_on(plant):

@@ -97,6 +97,21 @@ def test_a_stored_secret_is_set_through_the_gate_and_is_nowhere_in_the_clear(usi
     assert b"-stored" not in everything_kept(site)
 
 
+def test_after_the_key_is_replaced_doctor_names_each_stored_secret_until_it_is_set_again(using, service):
+    with using({"stored": True}) as site, site.client() as agent:
+        site.reach("secrets", "set", "key", who="operator", stdin=b"under-the-old")
+        agent.call("api.call")
+        site.stop()
+        (site.folder / "state/secrets.key").unlink()
+        site.start()
+        assert failure(agent.call, "api.call").code == "secret_unavailable"
+        assert "sealed to" in json.dumps(site.doctor())
+        site.reach("secrets", "set", "key", who="operator", stdin=b"under-the-new")
+        agent.call("api.call")
+        assert "sealed to" not in json.dumps(site.doctor())
+    assert keys(service) == ["under-the-old", "under-the-new"]
+
+
 class Issuer:
     """A token endpoint that rotates refresh tokens, and takes each only once."""
 
