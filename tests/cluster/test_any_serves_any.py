@@ -11,6 +11,7 @@ from reachd import Client, Output, Worker, WorkFailed
 from tests.rigs.controllers import Controllers
 from tests.rigs.counter import COUNT, effects, release
 from tests.rigs.installation import NO_SANDBOXES, Installation, failure, reach, rule
+from tests.rigs.plant import frozen
 from tests.rigs.waiting import until
 
 pytestmark = pytest.mark.heavy
@@ -145,3 +146,16 @@ def test_a_stranger_can_neither_join_nor_call(several):
             with channel, pytest.raises(grpc.RpcError) as refusal:
                 list(channel.unary_stream("/reachd.cluster.v1/Registry.survey_here")(b'["lead"]'))
             assert refusal.value.code() is grpc.StatusCode.UNAVAILABLE
+
+
+def test_a_burst_from_another_controller_during_a_stall_is_answered_and_not_dropped(several):
+    with several(count=1) as controllers:
+        ((address,),) = controllers.site.sql("SELECT address FROM owners")
+        pem = (controllers.site.folder / "state/cluster.pem").read_bytes()
+        options = [("grpc.ssl_target_name_override", "reachd-cluster")]
+        with grpc.secure_channel(address, grpc.ssl_channel_credentials(pem, pem, pem), options) as channel:
+            ask = channel.unary_unary("/reachd.cluster.v1/Nothing")
+            grpc.channel_ready_future(channel).result(30)
+            with frozen(controllers[0].process):
+                calls = [ask.future(b"") for _ in range(3000)]
+            assert {call.code() for call in calls} == {grpc.StatusCode.UNIMPLEMENTED}

@@ -9,6 +9,8 @@ from reachd_controller.errors import Code, Refusal
 
 MAX_OPEN_CALLS = 8192
 MAX_OPEN_CALLS_PER_PRINCIPAL = 2048
+GRPC_BACKLOG = [(f"grpc.server.max_pending_requests{limit}", MAX_OPEN_CALLS) for limit in ("", "_hard_limit")]
+"""Past it, gRPC cancels calls that the loop has yet to see, and their callers cannot tell that nothing ran."""
 
 
 def bearer(authorization: str) -> str:

@@ -19,7 +19,7 @@ from grpc_reflection.v1alpha import reflection
 from reachd._endpoint import MAX_REQUEST_BYTES
 from reachd.v1 import reach_pb2, reach_pb2_grpc
 from reachd_controller import rulebook
-from reachd_controller.api.porter import MAX_OPEN_CALLS, Porter
+from reachd_controller.api.porter import GRPC_BACKLOG, MAX_OPEN_CALLS, Porter
 from reachd_controller.api.service import Service
 from reachd_controller.controller import Controller
 from reachd_controller.errors import SetupError, StoreUnavailable, StoreUnopened
@@ -34,9 +34,7 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
     ("grpc.keepalive_time_ms", 60_000),
-    # Past these, gRPC cancels calls that the loop has yet to see, and their callers cannot tell that nothing ran.
-    ("grpc.server.max_pending_requests", MAX_OPEN_CALLS),
-    ("grpc.server.max_pending_requests_hard_limit", MAX_OPEN_CALLS),
+    *GRPC_BACKLOG,
 ]
 _log = structlog.get_logger()
 

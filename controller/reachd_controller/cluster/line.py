@@ -18,6 +18,7 @@ import grpc
 import structlog
 from pydantic import ConfigDict, TypeAdapter
 
+from reachd_controller.api.porter import GRPC_BACKLOG
 from reachd_controller.cluster import certificate
 from reachd_controller.errors import OwnerUnreachable, Refusal, SetupError, StoreUnavailable
 from reachd_controller.files.config import ClusterSettings
@@ -26,7 +27,7 @@ from reachd_controller.store.owners import Member
 _SERVICE = "reachd.cluster.v1"
 _VALUE, _REFUSAL = b"v", b"r"
 _SIZES = [("grpc.max_receive_message_length", -1)]
-_SERVER = [*_SIZES, ("grpc.so_reuseport", 0), ("grpc.keepalive_time_ms", 30_000)]
+_SERVER = [*_SIZES, *GRPC_BACKLOG, ("grpc.so_reuseport", 0), ("grpc.keepalive_time_ms", 30_000)]
 _CLIENT = [
     *_SIZES,
     ("grpc.ssl_target_name_override", certificate.NAME),
