@@ -13,7 +13,7 @@ from reachd import DeviceState, Reading
 from reachd_cli import conditions
 from reachd_cli.choosing import Labels, Match, chosen
 from reachd_cli.connection import AsUser, EnvFile, administer, connect, lists_by_default
-from reachd_cli.terminal import AsJson, Problem, cell, plain, print_json, print_table, visible
+from reachd_cli.terminal import AsJson, AsJsonLines, Problem, cell, plain, print_json, print_table, visible
 
 app = typer.Typer(help="See devices and their readings, and accept changes to them.")
 
@@ -35,7 +35,8 @@ def list_devices(
         print_json(found["devices"])
         return
     rows = [(each["name"], each["edge"], _status(each), _labels(each["labels"])) for each in found["devices"]]
-    print_table(["device", "edge", "status", "labels"], rows, "No devices. `reach edges add NAME` enrolls an edge.")
+    nothing = "No device matches." if labels or match else "No devices. `reach edges add NAME` enrolls an edge."
+    print_table(["device", "edge", "status", "labels"], rows, nothing)
     for detail in dict.fromkeys(each["detail"] for each in found["devices"] if each["detail"]):
         print(visible(detail), file=sys.stderr)
     for edge in found["manifests_waiting"]:
@@ -99,7 +100,7 @@ def watch(
     count: Annotated[int | None, typer.Option("--count", "-n", min=1, help="End after so many lines.")] = None,
     user: AsUser = None,
     env_file: EnvFile = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")] = False,
+    as_json: AsJsonLines = False,
 ) -> None:
     """Print a device's readings as they come, until interrupted."""
     with connect(env_file, user) as reach:

@@ -25,6 +25,7 @@ def _note_json(asked: bool) -> bool:
 
 
 AsJson = Annotated[bool, typer.Option("--json", callback=_note_json, help="Print JSON.")]
+AsJsonLines = Annotated[bool, typer.Option("--json", callback=_note_json, help="Print a JSON object a line.")]
 _COMMANDS = re.compile(rb"\x1b(?!\[[0-9;]*m)|[\x00-\x07\x0e-\x1a\x1c-\x1f]|\xc2[\x80-\x9f]")
 
 

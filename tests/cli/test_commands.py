@@ -116,6 +116,8 @@ def test_a_refusal_is_json_too_when_that_is_asked_for(site):
         assert (done.returncode, error["code"], error["message"] in done.err) == (code, "policy_denied", True)
         assert site.sql("SELECT state FROM tasks WHERE id = ?", error["task_id"]) == [("denied",)]
         assert site.reach(*words).out == ""
+    unwatched = site.reach("devices", "watch", "none", "--json")
+    assert json.loads(unwatched.out)["error"]["message"] in unwatched.err
 
 
 def test_a_task_can_be_started_listed_shown_cancelled_and_audited(site):
