@@ -3,7 +3,9 @@
 import io
 import json
 import os
+import re
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
@@ -20,6 +22,7 @@ from reachd_cli.tokens import issue
 PRINCIPALS = ("agent", "operator", "auditor")
 _DEFAULT_PORT = int(DEFAULT_ADDRESS.rpartition(":")[2])
 _DEFAULT_STORE = "state/reach.db"
+_PASSWORD = re.compile(r"://[^/@]*:[^/@]+@|[?&]password=")
 
 
 def init(
@@ -32,6 +35,7 @@ def init(
     """Write a configuration, a starting policy, and a token each for an agent, an operator and an auditor."""
     http_port = http_port or _free_port_after(port)
     written = write_installation(folder, port, http_port, store)
+    warn_of_password(store, folder / "reach.yaml")
     if as_json:
         print_json(
             {
@@ -45,6 +49,11 @@ def init(
     print("  reach images build")
     print(f"  reach serve -c {folder / 'reach.yaml'}")
     print(f"  reach run -E {folder / 'agent.env'} -c 'print(6 * 7)'")
+
+
+def warn_of_password(url: str, config: Path) -> None:
+    if _PASSWORD.search(url):
+        print(f"{config} holds the store's password. Take it out, and give it as PGPASSWORD.", file=sys.stderr)
 
 
 def _free_port_after(port: int) -> int:
@@ -91,9 +100,11 @@ def editing(path: Path) -> Iterator[dict[str, Any]]:
     document = yaml.load(path.read_bytes()) or {}
     yield document
     yaml.dump(document, edited)
-    draft = path.resolve().with_suffix(".new")
+    draft, before = path.resolve().with_suffix(".new"), path.stat()
     draft.write_bytes(edited.getvalue())
-    draft.chmod(path.stat().st_mode)
+    with suppress(PermissionError):
+        os.chown(draft, before.st_uid, before.st_gid)
+    draft.chmod(before.st_mode)
     draft.replace(path.resolve())
 
 

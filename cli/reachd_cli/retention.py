@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from reachd_cli.connection import EnvFile, LocalConfig, administer
-from reachd_cli.install import editing
+from reachd_cli.install import editing, warn_of_password
 from reachd_cli.terminal import AsJson, Problem, print_json
 
 
@@ -38,7 +38,7 @@ def move_store(
     from reachd_controller.rulebook import load_config
 
     before = load_config(config)
-    moved = restore(backup, url) if backup else move(config, url)
+    moved = restore(config, backup, url) if backup else move(config, url)
     changes = {"store": url} if before.state_folder == "state" else {"store": url, "state": before.state_folder}
     try:
         if before.store != url:
@@ -49,6 +49,7 @@ def move_store(
             f"The store has been moved, but {config} cannot be rewritten ({error.strerror}). "
             f"There, set `store` to that URL, and `state` to {before.state_folder}."
         ) from None
+    warn_of_password(url, config)
     if as_json:
         print_json(moved)
     else:

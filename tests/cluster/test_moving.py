@@ -1,5 +1,6 @@
 """Moving a store to PostgreSQL, backing one up from there, and naming one wrongly."""
 
+import os
 import sqlite3
 from contextlib import closing
 
@@ -37,8 +38,10 @@ def test_a_store_is_moved_whole_and_the_old_one_can_repeat_nothing(counting, sto
         assert "A controller is using" in reach("move-store", url, "-c", site.config_path).err
     old, before = site.another("old"), everything(site.store_path)
 
+    os.chown(site.config_path, owner := os.getuid() or 65534, -1)
     moved = reach("move-store", url, "-c", site.config_path)
-    assert (moved.returncode, "chain intact" in moved.out, "for-tests" in moved.out) == (0, True, False)
+    assert (moved.returncode, "chain intact" in moved.out, "for-tests" in moved.out + moved.err) == (0, True, False)
+    assert (site.config_path.stat().st_uid, "holds the store's password" in moved.err) == (owner, True)
     assert everything(url) == before
     with site, site.client() as agent, site.client("operator") as operator:
         assert agent.call("count.add", "a", {"key": "é", "anything": "\1"}, request_id="r").result == done.result
@@ -77,6 +80,8 @@ def test_a_backup_of_postgres_is_a_file_that_is_restored_when_the_database_is_lo
     with counting(store=store_server.new_store(), cluster={"may_lead": True}) as site, site.client() as agent:
         task = agent.call("count.add", "a")
         assert "chain intact" in reach("backup", tmp_path / "backup.db", "-c", site.config_path).out
+        early = reach("move-store", store_server.new_store(), "--from", tmp_path / "backup.db", "-c", site.config_path)
+        assert "A controller is using" in early.err
     with closing(sqlite3.connect(tmp_path / "backup.db")) as backup:
         assert backup.execute("SELECT id FROM tasks").fetchall() == [(task.id,)]
 
@@ -97,9 +102,14 @@ def test_a_configuration_that_cannot_be_rewritten_leaves_one_live_store_and_says
         assert agent.call("count.add", "a").state == "succeeded"
 
 
-def test_a_store_that_is_no_backup_is_not_restored(counting, store_server):
+def test_a_file_that_is_no_backup_is_neither_restored_nor_changed(counting, store_server, tmp_path):
     site, url = counting(), store_server.new_store()
-    assert "is not a backup" in reach("move-store", url, "--from", site.store_path, "-c", site.config_path).err
+    with closing(sqlite3.connect(tmp_path / "other.db")) as other:
+        other.execute("CREATE TABLE recipes (name)")
+    for path in (site.store_path, tmp_path / "other.db", site.policy_path):
+        before = path.read_bytes()
+        assert "is not a backup" in reach("move-store", url, "--from", path, "-c", site.config_path).err
+        assert path.read_bytes() == before
     assert (everything(url)["audit"], "postgresql" in site.config_path.read_text()) == ([], False)
 
 

@@ -1,8 +1,10 @@
 """Copies of the store: a backup, taken while it may be serving, and a move or a restore to PostgreSQL."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from sqlalchemy import Connection, select
 
 from reachd_controller import rulebook
 from reachd_controller.admin.local import LOCAL
-from reachd_controller.errors import SetupError
+from reachd_controller.errors import SetupError, StoreUnopened
 from reachd_controller.files.config import POSTGRES
 from reachd_controller.guards import halts
 from reachd_controller.rulebook import Rulebook
@@ -25,6 +27,7 @@ from reachd_controller.tasks.task import OPEN, State
 
 _EVERYTHING = dict.fromkeys(halts.SCOPE, "*")
 _IN_DOUBT = "This task was open when the store was backed up, and the backup does not know how it ended."
+_IN_USE = "A controller is using {}. Stop it, and if it crashed, wait for `owner_ttl_s`."
 _RESTORED = "the store was restored from a backup, so check its tokens, schedules, triggers and unknown tasks"
 
 
@@ -55,17 +58,39 @@ def move(config_path: Path, url: str) -> dict[str, Any]:
     return moved
 
 
-def restore(backup: Path, url: str) -> dict[str, Any]:
-    """The store that the configuration names is not opened: it may be lost."""
-    if not (is_missing(backup) or _was_made_safe(backup)):
-        raise SetupError(f"{backup} is not a backup, so its tasks could run twice. Make one with `reach backup`.")
-    with _moved(backup, url) as (_, moved):
-        return moved
+def restore(config_path: Path, backup: Path, url: str) -> dict[str, Any]:
+    """Only a copy of the backup is opened, since opening migrates it."""
+    if not backup.is_file():
+        raise SetupError(f"There is no backup at {backup}.")
+    if _is_in_use(rulebook.load_config(config_path).store_from(config_path.parent)):
+        raise SetupError(_IN_USE.format(f"the store that {config_path} names"))
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copyfile(backup, Path(folder, backup.name))
+        with suppress(FileNotFoundError):
+            shutil.copyfile(f"{backup}-wal", f"{copy}-wal")
+        if not _was_made_safe(copy):
+            raise SetupError(f"{backup} is not a backup, or is damaged. Only `reach backup` makes one that is safe.")
+        with _moved(copy, url) as (_, moved):
+            return moved
+
+
+def _is_in_use(place: Place) -> bool:
+    """A store that is being replaced may well be lost."""
+    if is_missing(place):
+        return False
+    try:
+        with closing(open_database(place)) as database, database.reading() as connection:
+            return bool(owners.alive(connection, wall_clock_us()))
+    except (SetupError, Fault):
+        return False
 
 
 def _was_made_safe(path: Path) -> bool:
-    with closing(open_database(path)) as database, database.reading() as connection:
-        in_force = Batch(connection, wall_clock_us(), (), ()).halts
+    try:
+        with closing(open_database(path)) as database, database.reading() as connection:
+            in_force = Batch(connection, wall_clock_us(), (), ()).halts
+    except (StoreUnopened, Fault):
+        return False
     return any(halt.items() >= {**_EVERYTHING, "by": str(LOCAL)}.items() for halt in in_force)
 
 
@@ -76,7 +101,7 @@ def _moved(place: Place, url: str) -> Iterator[tuple[Connection, dict[str, Any]]
         raise SetupError("Give the new store as postgresql://USER@HOST:PORT/DATABASE.")
     with _opened(place, url) as (source, destination), source.at_length() as old:
         if owners.alive(old, wall_clock_us()):
-            raise SetupError(f"A controller is using {source}. Stop it, and if it crashed, wait for `owner_ttl_s`.")
+            raise SetupError(_IN_USE.format(source))
         with destination.at_length() as new:
             count = copy_rows(old, new)
             if not (verdict := rows.verify_chain(new))["ok"]:

@@ -36,7 +36,7 @@ _ESCAPE = re.compile("\1([\1\2])")
 
 
 class Postgres(Database):
-    remedy = "Check `store` in the configuration, PGPASSWORD, and that the server runs."
+    remedy = "Check its URL, PGPASSWORD, and that the server runs."
 
     def __init__(self, url: str) -> None:
         try:
