@@ -87,9 +87,14 @@ def test_the_compose_file_serves_a_run_and_a_command_and_keeps_its_store_across_
         tasks = json.loads(as_agent("tasks", "--json", "-E", "site/agent.env").out)
         assert {"sandbox.run", "relay.set"} <= {task["action"] for task in tasks if task["state"] == "succeeded"}
         until(lambda: as_agent("call", "relay.set", "lamp", "on=false", "-E", "site/agent.env").returncode == 0, 60)
-        (code,) = steps_with("compose exec")
+        (code,) = steps_with("compose cp")
         reader.run("sh", code.replace("docker compose", COMPOSE))
         assert (folder / "backup.db").read_bytes().startswith(b"SQLite")
+
+        (code,) = steps_with("dropdb")
+        reader.run("sh", code.replace("docker compose", COMPOSE))
+        until(lambda: "restored from a backup" in as_agent("halts", "-E", "site/operator.env").out, 60)
+        assert as_agent("tasks", "show", tasks[0]["id"], "-E", "site/agent.env").returncode == 0
 
 
 def as_a_lone_node_can_run_it(template):
@@ -137,6 +142,7 @@ def test_the_manifests_are_accepted_and_their_pod_runs_sandboxes_with_its_own_ac
         token = kubectl("exec", "one", "--", "reach", "tokens", "create", "agent", "-c", "reach.yaml").strip()
         login = ["env", "REACH_ADDRESS=localhost:7420", "REACH_CA=ca.pem", f"REACH_TOKEN={token}"]
         assert kubectl("exec", "one", "--", *login, "reach", "run", "-c", "print(6 * 7)") == "42\n"
+        assert "chain intact" in kubectl("exec", "one", "--", "reach", "backup", "/var/lib/reach/backup.db")
 
 
 def test_the_controllers_unit_is_sound(tmp_path):
