@@ -148,6 +148,20 @@ def test_a_stranger_can_neither_join_nor_call(several):
             assert refusal.value.code() is grpc.StatusCode.UNAVAILABLE
 
 
+def test_controllers_know_each_other_again_once_their_certificate_is_replaced(several):
+    with several(targets={"a": {"concurrency": 1}}) as controllers:
+        path = controllers.site.folder / "state/cluster.pem"
+        old = path.read_bytes()
+        for each in controllers:
+            each.stop()
+        path.unlink()
+        for each in controllers:
+            each.start()
+        controllers.await_all()
+        assert [controllers.client(index).call("count.add", "a").state for index in (0, 1)] == ["succeeded"] * 2
+        assert path.read_bytes() != old
+
+
 def test_a_burst_from_another_controller_during_a_stall_is_answered_and_not_dropped(several):
     with several(count=1) as controllers:
         ((address,),) = controllers.site.sql("SELECT address FROM owners")

@@ -59,6 +59,16 @@ def test_when_the_lead_dies_another_takes_its_devices_and_triggers(plant):
     assert marks(plant.edge.folder) == ["rang", "after"]
 
 
+def test_a_stop_between_one_lead_and_the_next_is_delivered_and_then_confirmed(plant):
+    plant.agent.call("bench.heat", "bench-1", {"on": True})
+    plant.site.kill()
+    (task,) = plant.agent.stop("bench-1")
+    until(lambda: marks(plant.edge.folder)[:2] == ["on", "off"])
+    until(lambda: plant.agent.task(task.id).state == "succeeded", 60)
+    plant.await_status("online", *DEVICES)
+    assert failure(plant.agent.call, "bench.mark", "bench-1").code == "latched"
+
+
 def test_a_stop_is_delivered_with_the_lead_frozen_and_the_store_out_of_reach_and_is_recorded_later(plant):
     plant.agent.call("bench.heat", "bench-1", {"on": True})
     plant.operator.stop("cart-1")

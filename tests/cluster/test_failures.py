@@ -181,6 +181,19 @@ def test_a_controller_that_is_cut_off_asks_the_lead_for_no_step_of_a_workflow_th
         assert effects(tmp_path) == ["held", "queued"]
 
 
+def test_a_workflow_waits_for_a_lead_and_then_takes_its_step_once(several, tmp_path):
+    steps = [{"id": name, "action": "count.add", "target": name, "args": {"key": name}} for name in ("b", "a")]
+    settings = {"workflows": {"flow": {"description": "Two steps.", "steps": steps}}, "cluster": {"may_lead": False}}
+    rules, targets = [COUNT, rule("flow", ["flow"])], {"a": {"concurrency": 1}}
+    with several(rules, count=1, targets=targets, **settings) as controllers:
+        agent = controllers.client()
+        parent = agent.call("flow", wait=False)
+        until(lambda: controllers.site.sql("SELECT 1 FROM tasks WHERE target = 'b' AND state = 'succeeded'"))
+        assert (agent.task(parent.id).state, effects(tmp_path)) == ("running", ["b"])
+        with controllers.site.another("lead", cluster={}):
+            assert (agent.wait(parent.id).state, effects(tmp_path)) == ("succeeded", ["b", "a"])
+
+
 def test_a_model_is_not_told_to_repeat_a_call_that_the_lead_may_have_taken(several):
     settings = {"cluster": {"may_lead": False}, "targets": {"a": {"concurrency": 1}}, "http": {}}
 
