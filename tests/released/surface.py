@@ -1,7 +1,7 @@
 """The public surface, as a line for each thing that a program may rest on.
 
-A release may add lines, and may not take one away. The exception is a line `X needs y`, which says that y is required:
-it may go, and may not come to an X that has been released.
+A release may add lines, and may not take one away. The exception is a demand: `X needs y`, or a bound, as in
+`X needs maximum 60`. That may go or be loosened, and may not come to an X that has been released.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import tempfile
 from functools import reduce
 from importlib import import_module, metadata
 from json import dumps, loads
-from operator import getitem
+from operator import ge, getitem, le
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -32,6 +32,8 @@ RELEASED = Path(__file__).with_name("surface.txt")
 MODULES = ["reachd", "reachd_adapters", "reachd_adapters.testing", "reachd_controller.testing", "reachd_edge"]
 _PROTOCOLS = {"__aenter__", "__aiter__", "__call__", "__enter__", "__iter__"}
 _NEEDS = " needs "
+_BOUNDS = {"minimum": ge, "exclusiveMinimum": ge, "minLength": ge, "minItems": ge, "minProperties": ge}
+_BOUNDS |= {"maximum": le, "exclusiveMaximum": le, "maxLength": le, "maxItems": le, "maxProperties": le}
 _EVERY_KIND_OF_TARGET = """
 principals: {worker: {}}
 secrets: {key: {stored: true, targets: ["*"]}}
@@ -61,7 +63,20 @@ def released():
 
 def breaks(old, new):
     gone = [f"gone: {line}" for line in old - new if _NEEDS not in line]
-    return sorted(gone + [f"new: {line}" for line in new - old if _NEEDS in line and line.split(_NEEDS)[0] in old])
+    demands = [line for line in new - old if _NEEDS in line and line.split(_NEEDS)[0] in old]
+    return sorted(gone + [f"new: {line}" for line in demands if not _is_loosened(line, old)])
+
+
+def _is_loosened(demand, old):
+    start, _, bound = demand.rpartition(" ")
+    is_as_tight = _BOUNDS.get(start.partition(_NEEDS)[2])
+    earlier = (float(line.removeprefix(start)) for line in old if line.startswith(f"{start} "))
+    return is_as_tight and any(is_as_tight(each, float(bound)) for each in earlier)
+
+
+def _default(place, value):
+    """A word or a switch decides what a call means. A number is a size or a time, which may be tuned."""
+    return [f"{place} defaults to {dumps(value)}"] if isinstance(value, str | bool) else []
 
 
 def _python():
@@ -112,6 +127,7 @@ def of_function(place, function):
             yield f"{place}({position}: {'*' * (each.kind is each.VAR_POSITIONAL)}{each.name})"
         if each.kind in (each.KEYWORD_ONLY, each.POSITIONAL_OR_KEYWORD):
             yield f"{place}({each.name}=)"
+        yield from _default(f"{place}({each.name}=)", each.default)
         if each.default is each.empty and each.kind is not each.VAR_POSITIONAL:
             yield f"{place}{_NEEDS}{each.name}"
 
@@ -128,6 +144,7 @@ def _reach(place, command):
         value = "" if each in arguments or each.is_flag else "="
         yield from (f"{place} {name}{value}" for name in names)
         yield from (f"{place} {names[0]}={choice}" for choice in _choices(each.type_descriptor.annotation))
+        yield from _default(f"{place} {names[0]}", each.default or None)
         if each.required:
             yield f"{place}{_NEEDS}{names[0]}"
     for name, below in getattr(command, "commands", {}).items():
@@ -152,6 +169,7 @@ def _reach_edge(parser):
             names = each.option_strings or [f"<{arguments.index(each)}>"]
             yield from (f"{parser.prog} {name}{'=' * bool(each.option_strings and each.nargs != 0)}" for name in names)
             yield from (f"{parser.prog} {names[0]}={choice}" for choice in each.choices or ())
+            yield from _default(f"{parser.prog} {names[0]}", each.default or None)
             if each.required:
                 yield f"{parser.prog}{_NEEDS}{names[0]}"
 
@@ -164,32 +182,40 @@ def _names_in_source():
 
 def _formats():
     for kind in get_args(Kind):
-        yield from _keys(f"file {kind} ", schema_of(kind))
+        yield from of_schema(f"file {kind} ", schema_of(kind))
     for adapter in metadata.distribution("reachd").entry_points.select(group="reachd.adapters"):
-        yield from _keys(f"file config .adapters.{adapter.name}", adapter.load().settings_model.model_json_schema())
+        yield from of_schema(f"file config .adapters.{adapter.name}", adapter.load().settings_model.model_json_schema())
     for message in (Down, Up):
-        yield from _keys(f"edge {message.__name__} ", message.model_json_schema())
+        yield from of_schema(f"edge {message.__name__} ", message.model_json_schema())
 
 
-def _keys(place, schema, root=None, within=()):
-    """Each key of a JSON Schema by its path, and each choice of value."""
+def of_schema(place, schema, root=None, within=()):
+    """Each key of a JSON Schema by its path, with what it may hold."""
     root = root or schema
     if not isinstance(schema, dict):
         return
     if (reference := schema.get("$ref")) and reference not in within:
-        yield from _keys(place, reduce(getitem, reference.split("/")[1:], root), root, (*within, reference))
+        yield from of_schema(place, reduce(getitem, reference.split("/")[1:], root), root, (*within, reference))
     if kind := schema.get("properties", {}).get("kind", {}).get("const"):
         place += f"<{kind}>"
-    yield place.strip()
-    choices = [schema["const"]] if "const" in schema else schema.get("enum", ())
-    yield from (f"{place.strip()} = {dumps(value)}" for value in choices)
-    yield from (f"{place.strip()}{_NEEDS}{name}" for name in schema.get("required", ()))
+    yield from _values(place.strip(), schema)
     below = [(f"{place}.{name}", part) for name, part in schema.get("properties", {}).items()]
     below += [(f"{place}.*", part) for part in schema.get("patternProperties", {}).values()]
     below += [(f"{place}.*", schema.get("additionalProperties")), (f"{place}[]", schema.get("items"))]
     below += [(place, part) for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
     for name, part in below:
-        yield from _keys(name, part, root, within)
+        yield from of_schema(name, part, root, within)
+
+
+def _values(place, schema):
+    yield place
+    types = {*([kind] if isinstance(kind := schema.get("type", []), str) else kind)}
+    yield from (f"{place} may be {kind}" for kind in types | ({"integer"} if "number" in types else set()))
+    choices = [schema["const"]] if "const" in schema else schema.get("enum", ())
+    yield from (f"{place} = {dumps(value)}" for value in choices)
+    yield from _default(place, schema.get("default"))
+    yield from (f"{place}{_NEEDS}{name}" for name in schema.get("required", ()))
+    yield from (f"{place}{_NEEDS}{name} {schema[name]}" for name in _BOUNDS.keys() & schema.keys())
 
 
 def _served():
@@ -197,7 +223,7 @@ def _served():
         (config := Path(folder, "every.yaml")).write_text(_EVERY_KIND_OF_TARGET)
         offers = [*rulebook.load(config, with_policy=False).catalog.offers()]
         for action in [*(offer.action for offer in offers), *of_every_device()]:
-            yield from _keys(f"action {action.name} ", loads(dumps(action.schema, default=dict)))
+            yield from of_schema(f"action {action.name} ", loads(dumps(action.schema, default=dict)))
         with Installation(folder, door=True, profiles=NO_SANDBOXES) as site:
             login = {"Authorization": f"Bearer {site.token('operator')}"}
             metrics = httpx2.get(f"{site.url}/metrics", headers=login).text
@@ -217,7 +243,7 @@ def _routes(document):
                 if each.get("required"):
                     yield f"{place}{_NEEDS}{each['name']}"
             for body in operation.get("requestBody", {}).get("content", {}).values():
-                yield from _keys(f"{place} body ", body["schema"], document)
+                yield from of_schema(f"{place} body ", body["schema"], document)
             for status, answer in operation["responses"].items():
                 schema = answer.get("content", {}).get("application/json", {}).get("schema", {})
                 yield f"{place} {status} {schema.get('$ref', '').rpartition('/')[2]}".strip()

@@ -36,9 +36,28 @@ def released(code, language="python", *, wait=True): ...
         (lambda code, *, language="python", wait=True: None, True),
         (lambda code, language="python", *, wait: None, True),
         (lambda code, language="python": None, True),
+        (lambda code, language="python", *, wait=False: None, True),
     ],
-    ids=["added", "loosened", "renamed", "moved", "by name only", "required", "removed"],
+    ids=["added", "loosened", "renamed", "moved", "by name only", "required", "removed", "another default"],
 )
 def test_a_break_is_told_from_an_addition(later, is_a_break):
     old, new = (set(surface.of_function("run", function)) for function in (released, later))
+    assert bool(surface.breaks(old, new)) == is_a_break
+
+
+@pytest.mark.parametrize(
+    ("later", "is_a_break"),
+    [
+        ({"type": "integer", "minimum": 0, "maximum": 600}, False),
+        ({"type": ["number", "null"]}, False),
+        ({"type": "integer", "minimum": 1, "maximum": 9}, True),
+        ({"type": "integer", "minimum": 2, "maximum": 60}, True),
+        ({"type": "integer", "minimum": 1, "exclusiveMaximum": 60}, True),
+        ({"type": "string"}, True),
+    ],
+    ids=["wider", "more types", "lower maximum", "higher minimum", "another bound", "another type"],
+)
+def test_a_value_that_was_taken_must_still_be(later, is_a_break):
+    schemas = ({"type": "integer", "minimum": 1, "maximum": 60}, later)
+    old, new = (set(surface.of_schema("wait_s", schema)) for schema in schemas)
     assert bool(surface.breaks(old, new)) == is_a_break
