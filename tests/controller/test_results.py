@@ -68,6 +68,11 @@ def test_a_summary_is_json_within_its_budget(result, characters):
     json.loads(summary)
 
 
+def test_a_summary_does_not_cut_a_text_into_a_longer_one():
+    names = [f"{number:045}" for number in range(500)]
+    assert json.loads(summary_of({"names": names}, characters=600))["names"] == {"total": 500, "first": names[:10]}
+
+
 def test_a_model_can_take_the_summary_and_read_the_rest_in_pages(counting):
     rows = [{"n": number} for number in range(250)]
     with counting() as site, site.client() as agent:

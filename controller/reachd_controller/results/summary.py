@@ -20,6 +20,8 @@ def summarise(result: Mapping[str, Any], text: str, settings: Summary) -> str:
         return text
     chosen = _choose(result, settings.fields) if settings.fields else result
     rows, characters, depth = settings.rows, settings.characters * 9 // 10, _DEEPEST
+    if len(encode(_shorten(chosen, rows, _SHORTEST_TEXT, depth))) > settings.characters:
+        characters = _SHORTEST_TEXT  # No longer texts would fit either, so they need not be tried.
     while len(summary := encode(_shorten(chosen, rows, characters, depth))) > settings.characters:
         if characters > _SHORTEST_TEXT:
             characters = max(_SHORTEST_TEXT, characters // 2)
@@ -41,7 +43,7 @@ def _choose(result: Mapping[str, Any], fields: list[str]) -> dict[str, Any]:
 def _shorten(value: Any, rows: int, characters: int, depth: int) -> Any:
     if isinstance(value, str):
         return _head_and_tail(value, characters)
-    if not isinstance(value, Mapping | list | tuple):
+    if value is None or isinstance(value, (int, float)):
         return value
     if not depth:
         return "[...]"
@@ -56,5 +58,7 @@ def _shorten(value: Any, rows: int, characters: int, depth: int) -> Any:
 
 
 def _head_and_tail(text: str, characters: int) -> str:
+    if len(text) <= characters:
+        return text
     half = characters // 2
-    return text if len(text) <= characters else f"{text[:half]}[... {len(text) - 2 * half} more ...]{text[-half:]}"
+    return min(text, f"{text[:half]}[... {len(text) - 2 * half} more ...]{text[-half:]}", key=len)
