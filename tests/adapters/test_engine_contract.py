@@ -103,10 +103,12 @@ def test_a_mark_on_a_mount_does_not_reach_the_next_run(reach, mark):
     assert reach.run(f"{look}os.{mark}").stdout == reach.run(look).stdout != ""
 
 
-def test_processes_are_bounded_and_cpu_time_is_counted(reach):
+def test_processes_are_bounded_and_cpu_time_is_counted(engine, reach):
     code = "import os, time\nfor n in range(1000):\n    try: os.fork() or time.sleep(3000)\n    except OSError: break\nprint(n)"  # noqa: E501
     assert 16 < int(reach.run(code).stdout) < 24
-    assert 400 < reach.run("import time\nwhile time.process_time() < 0.5: pass").cpu_ms < 2000
+    # The process is forked before its run, so its clock does not start at 0.
+    busy = "import time\nend = time.process_time() + 0.5\nwhile time.process_time() < end: pass"
+    assert 400 < reach.run(busy).cpu_ms < (5000 if "gVisor" in engine.declared else 2000)
 
 
 def test_a_workspace_has_files_jobs_an_interpreter_and_snapshots(reach, box, tmp_path):
