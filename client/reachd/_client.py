@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 import grpc
@@ -13,6 +14,7 @@ from reachd._device_script import DeviceScript
 from reachd._endpoint import Addresses, ConnectOptions, Endpoint
 from reachd._outage import Link
 from reachd._script import CallOptions, RunOptions, Script
+from reachd._sheltered import ShelteredStream
 from reachd._steps import Ask, Local, OnOutput, Read, Step, Steps, Tell
 from reachd._tool_script import WAIT_S, ToolScript
 from reachd._toolbox import Toolbox
@@ -181,8 +183,9 @@ class Client:
 
     def _take(self, step: Step) -> Any:
         if isinstance(step, Ask):
-            stub = self._stubs[self._script.link.current]
-            return getattr(stub, step.method)(step.request, timeout=step.timeout_s, metadata=self._metadata)
+            method = getattr(self._stubs[self._script.link.current], step.method)
+            ask = partial(method, step.request, timeout=step.timeout_s, metadata=self._metadata)
+            return ShelteredStream(ask) if isinstance(method, grpc.UnaryStreamMultiCallable) else ask()
         if isinstance(step, Read):
             return next(step.stream, None)
         if isinstance(step, Tell):

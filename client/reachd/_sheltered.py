@@ -1,0 +1,70 @@
+"""A blocking gRPC stream that Ctrl-C cannot break.
+
+Python raises KeyboardInterrupt on the main thread, wherever that is. Inside a stream's methods it leaves gRPC's record
+of pending operations wrong, and closing the channel then hangs, or frees a queue that another thread still polls. So
+the main thread has those methods called by another.
+"""
+
+import _thread
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import grpc
+
+_LOOK_FOR_SIGNALS_S = 0.1  # Windows does not end a wait for one.
+
+
+class ShelteredStream:
+    def __init__(self, start: Callable[[], Any]) -> None:
+        self._call = _outcome_of(start)
+
+    def __next__(self) -> Any:
+        return _outcome_of(self._next)
+
+    def cancel(self) -> None:
+        """Does not wait: the collector may call this while the main thread holds the channel's lock."""
+        _begin(self._cancel)
+
+    def _next(self) -> Any:
+        try:
+            return next(self._call)
+        except grpc.RpcError as call:  # It raises itself. An `AioRpcError` has the same answers and no lock.
+            pairs: Any = call.trailing_metadata() or ()
+            ended = grpc.aio.AioRpcError(call.code(), grpc.aio.Metadata(), grpc.aio.Metadata(*pairs), call.details())
+        self._cancel()
+        raise ended
+
+    def _cancel(self) -> None:
+        call, self._call = self._call, None  # Its finaliser, too, is to run on this thread.
+        if call:
+            call.cancel()
+
+
+def _begin(work: Callable[[], None]) -> None:
+    if threading.get_ident() == threading.main_thread().ident and not sys.is_finalizing():
+        with suppress(RuntimeError):  # At the limit of threads, and during `atexit` in Python 3.12.2.
+            _thread.start_new_thread(work, ())  # `Thread` and `Future`, written in Python, are no safer to interrupt.
+            return
+    work()
+
+
+def _outcome_of(work: Callable[[], Any]) -> Any:
+    outcomes = SimpleQueue[tuple[Any, Exception | None]]()
+
+    def run() -> None:
+        try:
+            outcomes.put((work(), None))
+        except Exception as error:
+            outcomes.put((None, error))
+
+    _begin(run)
+    while True:
+        with suppress(Empty):
+            value, error = outcomes.get(timeout=_LOOK_FOR_SIGNALS_S)
+            if error:
+                raise error
+            return value
