@@ -81,6 +81,19 @@ def test_work_outlives_its_callers_deadline(counting, tmp_path):
         assert agent.wait(agent.tasks()[0].id).state == "succeeded"
 
 
+def test_a_slow_reader_that_hangs_up_is_not_logged_as_a_failure(counting):
+    small_window = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
+    with counting(actions={"count.*": {"timeout_s": 300}}) as site, site.client() as agent:
+        task = agent.call("count.noop", "a", {"emit": ["x" * 10_000] * 50, "hold": "for ever"}, wait=False)
+        metadata = [("authorization", f"Bearer {site.token('agent')}")]
+        for _ in range(20):
+            with grpc.insecure_channel(site.address, small_window) as channel:
+                stream = ReachServiceStub(channel).WatchTask(pb.WatchTaskRequest(task_id=task.id), metadata=metadata)
+                next(event for event in stream if event.HasField("output"))
+        agent.cancel(task.id)
+    assert "a call failed" not in site.log()
+
+
 def test_health_answers_without_a_credential(site):
     with grpc.insecure_channel(site.address) as channel:
         answer = health_pb2_grpc.HealthStub(channel).Check(

@@ -50,6 +50,8 @@ def _rpc(handler: Callable[["Service", Identity, Any, Context], Awaitable[Any]])
                 return await handler(service, identity, request, context)
         except Refusal as refusal:
             status = wire.status(refusal)
+        except grpc.aio.InternalError:  # What `context.write` raises when the caller has hung up.
+            status = grpc.StatusCode.UNAVAILABLE, "the stream could not be written to", ()
         except Exception:
             _log.exception("a call failed", rpc=handler.__name__)
             status = grpc.StatusCode.INTERNAL, "the controller failed; its log has the cause", ()
