@@ -12,6 +12,7 @@ import typer
 from reachd_cli.install import editing
 from reachd_cli.terminal import AsJson, CommandError, print_json
 from reachd_controller.base.escaping import visible
+from reachd_images.names import DEBIAN_SUITES, DEFAULT_DEBIAN, bootstrapped_base
 
 if TYPE_CHECKING:
     from reachd_images.build import Builder
@@ -34,7 +35,15 @@ def build(
     config: Annotated[
         Path | None, typer.Option("--config", "-c", help="Add that profile here; by default to ./reach.yaml.")
     ] = None,
-    base: Annotated[str | None, typer.Option(help="A Debian 12 image to build on, not debian:bookworm-slim.")] = None,
+    debian: Annotated[
+        int,
+        typer.Option(
+            min=min(DEBIAN_SUITES),
+            max=max(DEBIAN_SUITES),
+            help="The release of Debian. Images on 12 have Python 3.11, and the tag `debian12` in place of `latest`.",
+        ),
+    ] = DEFAULT_DEBIAN,
+    base: Annotated[str | None, typer.Option(help="A Debian image to build on, in place of Debian's own.")] = None,
     bootstrap: Annotated[
         bool, typer.Option("--bootstrap", help="Ask no registry; start from Debian's packages.")
     ] = False,
@@ -45,7 +54,7 @@ def build(
 ) -> None:
     """Build the built-in images that are missing, or a profile from a requirements file.
 
-    The built-in images are built on `debian:bookworm-slim`, or on --base. Where
+    The built-in images are built on `debian:trixie-slim`, or on --base. Where
     no registry answers, or with --bootstrap, the base is a Debian root that
     `mmdebstrap` makes from REACH_DEBIAN_MIRROR or the host's mirror. That needs
     root or user namespaces.
@@ -56,7 +65,7 @@ def build(
     and PIP_CERT are passed on. They stay out of the image, and the build's layers
     that held them are deleted when it ends.
     """
-    from reachd_images.build import BOOTSTRAPPED_BASE, BUILT_IN
+    from reachd_images.build import BUILT_IN
 
     wanted = tuple(names or ())
     if requirements:
@@ -67,7 +76,7 @@ def build(
             f"{min(unknown)} is not one of {', '.join(BUILT_IN)}. For a profile of your own, add -r FILE."
         )
 
-    with image_builder(BOOTSTRAPPED_BASE if bootstrap else base) as builder:
+    with image_builder(bootstrapped_base(debian) if bootstrap else base, debian) as builder:
         if requirements:
             built = [builder.from_requirements(wanted[0], requirements)]
             summary = _add_profile(config, wanted[0], built[0])
@@ -78,7 +87,7 @@ def build(
 
 
 @contextmanager
-def image_builder(base: str | None = None) -> Iterator["Builder"]:
+def image_builder(base: str | None = None, debian: int = DEFAULT_DEBIAN) -> Iterator["Builder"]:
     """Yield an image builder that shows its progress on standard error. A failed build becomes a `CommandError`."""
     from docker.errors import DockerException
     from rich.console import Console
@@ -100,7 +109,7 @@ def image_builder(base: str | None = None) -> Iterator["Builder"]:
 
     try:
         with console.status("") as status:
-            yield Builder(connect(_BUILD_TIMEOUT_S), console.print, log, base=base)
+            yield Builder(connect(_BUILD_TIMEOUT_S), console.print, log, base=base, debian=debian)
     except (Failure, BuildError, DockerException) as error:
         raise CommandError(str(error)) from None
 

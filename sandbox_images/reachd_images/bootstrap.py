@@ -1,13 +1,16 @@
-"""Makes a minimal Debian 12 root with mmdebstrap, for machines that reach a package mirror but no registry."""
+"""Makes a minimal Debian root with mmdebstrap, for machines that reach a package mirror but no registry."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-_SUITE = "bookworm"
+from reachd_images.names import DEBIAN_SUITES
+
+_ANY_SUITE = re.compile("|".join(DEBIAN_SUITES.values()))
 _HOST_SOURCES = (Path("/etc/apt/sources.list.d/debian.sources"), Path("/etc/apt/sources.list"))
 
 
@@ -15,18 +18,26 @@ class BootstrapError(Exception):
     """A Debian root could not be made. The message says why."""
 
 
-def debian_root(folder: Path, log: Callable[[str], None]) -> Path:
-    """Build the root as a tar archive in `folder`, and return its path.
-
-    The mirror is REACH_DEBIAN_MIRROR, or else the host's, or else Debian's own.
-    """
-    archive = folder / "root.tar"
-    mirrors = [str(path) for path in _HOST_SOURCES if path.exists() and _SUITE in path.read_text()][:1]
-    if mirror := os.environ.get("REACH_DEBIAN_MIRROR"):
-        mirrors = [mirror]
+def debian_root(debian: int, folder: Path, log: Callable[[str], None]) -> Path:
+    """Build the root of a release of Debian as a tar archive in `folder`, and return its path."""
+    archive, suite = folder / "root.tar", DEBIAN_SUITES[debian]
     program = shutil.which("mmdebstrap") or _borrow_mmdebstrap(folder, log)
-    _run([program, "--variant=apt", _SUITE, str(archive), *mirrors], folder, log)
+    _run([program, "--variant=apt", suite, str(archive), *mirrors(suite, folder)], folder, log)
     return archive
+
+
+def mirrors(suite: str, folder: Path) -> list[str]:
+    """Return mmdebstrap's arguments for REACH_DEBIAN_MIRROR, or else for the host's mirror, or else for Debian's own.
+
+    The host may run another release, so its list of sources is copied to `folder` with the suite changed.
+    """
+    if mirror := os.environ.get("REACH_DEBIAN_MIRROR"):
+        return [mirror]
+    for path in _HOST_SOURCES:
+        if path.exists() and _ANY_SUITE.search(sources := path.read_text()):
+            (folder / path.name).write_text(_ANY_SUITE.sub(suite, sources))
+            return [str(folder / path.name)]
+    return []
 
 
 def _borrow_mmdebstrap(folder: Path, log: Callable[[str], None]) -> str:

@@ -15,10 +15,8 @@ import docker
 from docker.errors import APIError, DockerException, ImageNotFound
 
 from reachd_images import bootstrap
-from reachd_images.names import image_name
+from reachd_images.names import DEFAULT_DEBIAN, bootstrapped_base, image_name, registry_base
 
-REGISTRY_BASE = "debian:bookworm-slim"
-BOOTSTRAPPED_BASE = "reachd-debian:12"
 BUILT_IN = ("python", "data", "node")
 _RECIPE_LABEL = "reachd.recipe"
 _TEMPORARY_LABEL = "reachd.temporary"
@@ -48,22 +46,27 @@ class Builder:
         *,
         base: str | None = None,
         prefix: str = "reachd",
+        debian: int = DEFAULT_DEBIAN,
     ) -> None:
         self._client = client
         self._announce = announce
         self._log = log
         self._base = base
         self._prefix = prefix
+        self._debian = debian
+
+    def _image(self, name: str) -> str:
+        return image_name(name, self._prefix, self._debian)
 
     def ensure(self, names: tuple[str, ...] = BUILT_IN, *, rebuild: bool = False) -> list[str]:
         """Build those of the built-in images that are missing or out of date. Returns the ones that it built."""
         wanted = [name for name in BUILT_IN if name in names or name == "python"]
         stale = [name for name in wanted if (rebuild and name in names) or not self._is_current(name)]
         for name in stale:
-            base = self._find_base() if name == "python" else image_name("python", self._prefix)
+            base = self._find_base() if name == "python" else self._image("python")
             labels = {_RECIPE_LABEL: _recipe_digest(name)}
             self._build(name, base, fileobj=io.BytesIO(_recipe(name)), labels=labels, nocache=rebuild)
-        return [image_name(name, self._prefix) for name in stale]
+        return [self._image(name) for name in stale]
 
     def from_requirements(self, name: str, requirements: Path) -> str:
         """Build an image that adds a pip requirements file to the Python image, and return its name."""
@@ -75,10 +78,10 @@ class Builder:
             self.ensure(("python",))
             build_id = os.urandom(8).hex()
             try:
-                self._build(name, image_name("python", self._prefix), {"BUILD_ID": build_id}, path=folder)
+                self._build(name, self._image("python"), {"BUILD_ID": build_id}, path=folder)
             finally:
                 self._delete_temporary_stage(build_id)
-        return image_name(name, self._prefix)
+        return self._image(name)
 
     def _delete_temporary_stage(self, build_id: str) -> None:
         """Delete the layers that hold pip's settings. Docker would keep them, with any password in them."""
@@ -96,13 +99,14 @@ class Builder:
             return None
 
     def _is_current(self, name: str) -> bool:
-        return (self._labels(image_name(name, self._prefix)) or {}).get(_RECIPE_LABEL) == _recipe_digest(name)
+        return (self._labels(self._image(name)) or {}).get(_RECIPE_LABEL) == _recipe_digest(name)
 
     def _find_base(self) -> str:
-        base = self._base or REGISTRY_BASE
+        base = self._base or registry_base(self._debian)
+        bootstrapped = bootstrapped_base(self._debian)
         if self._labels(base) is not None:
             return base
-        if base != BOOTSTRAPPED_BASE:
+        if base != bootstrapped:
             self._announce(f"Pulling {base}")
             try:
                 self._client.images.pull(base)
@@ -111,22 +115,22 @@ class Builder:
                 if self._base:
                     raise BuildError(f"Cannot pull {base}: {error.explanation}") from error
                 self._announce("No registry answered; using Debian's packages instead")
-        if self._labels(BOOTSTRAPPED_BASE) is None:
+        if self._labels(bootstrapped) is None:
             self._bootstrap()
-        return BOOTSTRAPPED_BASE
+        return bootstrapped
 
     def _bootstrap(self) -> None:
         self._announce("Bootstrapping a Debian root")
-        repository, tag = BOOTSTRAPPED_BASE.split(":")
+        repository, tag = bootstrapped_base(self._debian).split(":")
         with tempfile.TemporaryDirectory() as folder:
             try:
-                archive = bootstrap.debian_root(Path(folder), self._log)
+                archive = bootstrap.debian_root(self._debian, Path(folder), self._log)
             except bootstrap.BootstrapError as error:
                 raise BuildError(str(error)) from error
             self._client.api.import_image_from_file(str(archive), repository=repository, tag=tag)
 
     def _build(self, name: str, base: str, arguments: Mapping[str, str] | None = None, **options: Any) -> None:
-        tag = image_name(name, self._prefix)
+        tag = self._image(name)
         self._announce(f"Building {tag}")
         printed: list[str] = []
         try:

@@ -15,11 +15,11 @@ import docker
 import pytest
 from ruamel.yaml import YAML
 
-from reachd_images.build import BOOTSTRAPPED_BASE, REGISTRY_BASE
 from tests.support.certificates import Authority
 from tests.support.cluster import Cluster
 from tests.support.cluster_node import API_PORT, NODE
 from tests.support.engines import IMAGE
+from tests.support.images import debian_12
 from tests.support.installation import ROOT, reach
 from tests.support.manual import ManualRunner, blocks
 from tests.support.packaging import committed_copy, run
@@ -36,7 +36,7 @@ def image_of(tmp_path_factory):
     """Builds a service's image as the Compose file says, from packages that are served on loopback."""
     folder, client = tmp_path_factory.mktemp("images"), docker.from_env(timeout=900)
     source = committed_copy(folder / "source")
-    base = next(name for name in (REGISTRY_BASE, BOOTSTRAPPED_BASE) if client.images.list(name))
+    base = debian_12()
 
     @cache
     def build(service):

@@ -57,9 +57,9 @@ class Profile(BaseModel):
 
     | Profile | Contents | Languages |
     |---|---|---|
-    | `python` | Debian 12's Python 3.11 with its whole standard library, and pip | `python`, `bash` |
+    | `python` | Debian 13's Python 3.13 with its whole standard library, and pip | `python`, `bash` |
     | `data` | The same, with numpy, pandas, matplotlib and openpyxl preloaded | `python`, `bash` |
-    | `node` | The same as `python`, with Node.js 18 | `javascript`, `python`, `bash` |
+    | `node` | The same as `python`, with Node.js 20 | `javascript`, `python`, `bash` |
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)

@@ -1,4 +1,4 @@
-# Python with its whole standard library, and bash. BASE is Debian 12.
+# Python with its whole standard library, and bash. BASE is Debian 13 or 12.
 ARG BASE
 FROM ${BASE}
 RUN apt-get update \
