@@ -34,9 +34,11 @@ def demo(
     """Take a short tour on a throwaway controller, with simulated devices. Without Docker it uses bubblewrap.
 
     The devices are `sensor-1`, `relay-1` and `rover-1`. The demo's folder has `agent.env` and `operator.env`.
+    The tour builds each image when it first needs it. With --serve, all are built before `ready`.
     """
     from reachd_cli.fallback import without_docker
     from reachd_controller.core.loading import load_config
+    from reachd_images.build import BUILT_IN
 
     with ExitStack() as stack:
         folder = folder or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="reach-demo-")))
@@ -47,16 +49,21 @@ def demo(
             if fallback:
                 fallback.write_to(config)
         engine = load_config(config).engine
-        if engine.kind == "docker" and not engine.hosts:
-            with image_builder() as builder:
-                builder.ensure()
+        build = _build_images if engine.kind == "docker" and not engine.hosts else lambda *names: None
         if serve:
+            build(*BUILT_IN)
             hint = f"Try: reach run -E {folder / 'agent.env'} -c 'print(6 * 7)'"
             hint += f"\nOr:  reach console -E {folder / 'operator.env'}"
             run_controller(config, on_ready=lambda: print(hint, file=sys.stderr))
         else:
+            build("python")
             stack.enter_context(controller_process(config))
-            tour.run_tour(folder)
+            tour.run_tour(folder, build)
+
+
+def _build_images(*names: str) -> None:
+    with image_builder() as builder:
+        builder.ensure(names)
 
 
 def write_demo(folder: Path, port: int) -> None:

@@ -3,6 +3,7 @@
 import statistics
 import textwrap
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from reachd import Client, Denied, RunResult
@@ -21,18 +22,14 @@ open("/etc/motd", "w")"""
 _TIMED_RUNS = 200
 
 
-def run_tour(folder: Path) -> None:
-    """Run the tour against the demo controller whose env files are in `folder`."""
+def run_tour(folder: Path, build_image: Callable[[str], None]) -> None:
+    """Run the tour against the demo controller whose env files are in `folder`.
+
+    The step that needs the `data` image comes late, because `build_image` can take a minute the first time.
+    """
     with _client(folder, "agent") as agent, _client(folder, "auditor") as auditor:
         _step("An agent runs a script.", "print(6 * 7)")
         _show(agent.run("print(6 * 7)"))
-
-        _step("It sends a table, and collects a chart.", _PLOT)
-        table = b"city,amount\nOslo,12\nLima,30\nOslo,9\n"
-        if any(action.target == "data" for action in agent.actions()):
-            _show(agent.run(_PLOT, profile="data", files={"sales.csv": table}, collect=["*.png"]))
-        else:
-            _print_result("Not here: this machine's python3 lacks pandas or matplotlib.")
 
         _step("The sandbox has no privileges, no network, no past and a read-only root.", _ISOLATION_PROBE)
         _show(agent.run(_ISOLATION_PROBE))
@@ -52,6 +49,14 @@ def run_tour(folder: Path) -> None:
         _workspace(agent)
         with _client(folder, "operator") as operator:
             _devices(agent, operator)
+
+        _step("The agent sends a table, and collects a chart.", _PLOT)
+        table = b"city,amount\nOslo,12\nLima,30\nOslo,9\n"
+        if any(action.target == "data" for action in agent.actions()):
+            build_image("data")
+            _show(agent.run(_PLOT, profile="data", files={"sales.csv": table}, collect=["*.png"]))
+        else:
+            _print_result("Not here: this machine's python3 lacks pandas or matplotlib.")
 
         _step("An auditor verifies the log of all this.")
         verdict = auditor.call("audit.verify").result or {}

@@ -226,11 +226,14 @@ class Workspace(Resource[WorkspaceProtocol]):
     name: str | None
     profile: str
     files: Files
+    warnings: list[str]
+    """What will not work in the snapshot that it has just started from. Each is also logged, to the logger `reachd`."""
 
     def _on_open(self, protocol: WorkspaceProtocol) -> None:
         self.id = protocol.info.id
         self.name = protocol.info.name
         self.profile = protocol.info.profile
+        self.warnings = protocol.warnings
         self.files = Files(FilesProtocol(protocol.handle), self._perform)
         self._protocol = protocol
 

@@ -1,5 +1,6 @@
 """The requests that create and end a workspace and run programs in it, written as steps with no I/O."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, Unpack
@@ -38,7 +39,10 @@ def create_workspace(
         snapshots = yield from list_snapshots(protocol)
         profile = next((each.profile for each in snapshots if snapshot in (each.id, each.name)), None)
     created = yield from protocol.result_of("workspace.create", "python" if profile is None else profile, settings)
-    return WorkspaceProtocol(protocol, created)
+    workspace = WorkspaceProtocol(protocol, created)
+    for warning in workspace.warnings:
+        logging.getLogger("reachd").warning("%s", warning)
+    return workspace
 
 
 def attach_workspace(protocol: ClientProtocol, reference: str) -> Steps["WorkspaceProtocol"]:
@@ -72,6 +76,7 @@ class WorkspaceProtocol:
 
     def __init__(self, protocol: ClientProtocol, info: Mapping[str, Any]) -> None:
         self.info = from_wire(WorkspaceInfo, info)
+        self.warnings: list[str] = list(info.get("warnings", ()))
         self.handle = WorkspaceHandle(protocol, self.info.id, self.info.profile)
 
     def run(self, code: str, inputs: Mapping[str, Any], **options: Unpack[SubmitOptions]) -> Steps[RunResult]:

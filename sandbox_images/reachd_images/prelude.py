@@ -21,6 +21,8 @@ _CONNECT_S = 1.5  # Long enough for one lost packet.
 def begin(instructions: dict[str, Any], loader: list[str]) -> None:
     if "listen" in instructions:
         _be_the_canary(instructions["listen"])
+    if instructions.get("check_python"):
+        _require_first_python()
     for name, wanted in instructions["rlimits"].items():
         kind = getattr(resource, f"RLIMIT_{name}")
         maximum = resource.getrlimit(kind)[1]
@@ -29,6 +31,23 @@ def begin(instructions: dict[str, Any], loader: list[str]) -> None:
     if "survey" in instructions:
         _report(_take_filter(instructions["filter"]), **instructions["survey"])
     os.execv(sys.executable, loader)
+
+
+def _require_first_python() -> None:
+    """Exit if the search for this interpreter passed over an earlier one that the sandbox's user cannot reach."""
+    for folder in os.get_exec_path():
+        path = os.path.join(folder, "python3")
+        if path == sys.executable:
+            return
+        try:
+            os.stat(path)
+        except PermissionError:
+            sys.exit(
+                f"the image's first python3 may be {path}, which the sandbox's user cannot reach. Install it in a "
+                f"folder that everyone may read, such as /opt, or take {folder} off the image's PATH."
+            )
+        except OSError:
+            continue
 
 
 def _take_filter(program: bytes) -> bool:

@@ -1,12 +1,14 @@
 """Turns the syscall list into the seccomp profile that Docker takes, or the program that the kernel does."""
 
-import errno
 import itertools
 import os
 import tomllib
 from functools import cache
 from importlib.resources import files
 from typing import Any
+
+# These are Linux's numbers. The controller may run on another system, where `errno.ENOSYS` is a different one.
+_EPERM, _ENOSYS = 1, 38
 
 
 @cache
@@ -30,7 +32,7 @@ def oci_profile() -> dict[str, Any]:
         for comparisons in itertools.product(*map(_comparisons, entry.get("when", [])))
     ]
     missing = [
-        {"names": entry["calls"], "action": "SCMP_ACT_ERRNO", "errnoRet": errno.ENOSYS}
+        {"names": entry["calls"], "action": "SCMP_ACT_ERRNO", "errnoRet": _ENOSYS}
         for entry in syscall_list()["pretend_missing"]
     ]
     return {"defaultAction": "SCMP_ACT_ERRNO", "syscalls": allowed + missing}
@@ -41,7 +43,7 @@ def program() -> bytes:
     """Return the same rules as BPF, also for the 64-bit processors that a cluster may have. This needs libseccomp."""
     import pyseccomp
 
-    compiled = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
+    compiled = pyseccomp.SyscallFilter(pyseccomp.ERRNO(_EPERM))
     for architecture in (pyseccomp.Arch.X86_64, pyseccomp.Arch.AARCH64):
         if not compiled.exist_arch(architecture):
             compiled.add_arch(architecture)

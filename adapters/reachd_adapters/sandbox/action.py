@@ -7,7 +7,7 @@ from typing import Any
 from reachd_adapters import json_bytes
 from reachd_adapters.blobs import is_reference
 from reachd_adapters.contract import Action, Risk
-from reachd_adapters.sandbox.profile import FILES_PER_MB, GRACE_S, LANGUAGES, MIB, START_S, WORKDIR, Profile
+from reachd_adapters.sandbox.profile import FILES_PER_MB, LANGUAGES, MIB, WORKDIR, Profile
 from reachd_adapters.schemas import closed_object
 from reachd_images.runner.files import MAX_DEPTH, MAX_FILES, MAX_NAME_BYTES
 
@@ -113,7 +113,7 @@ def run_action(profile: Profile) -> Action:
         schema=closed_object("code", **properties),
         example={"code": EXAMPLES[properties["language"]["default"]]},
         risk=Risk.LOW,
-        timeout_s=profile.max_timeout_s + START_S + 2 * GRACE_S,
+        timeout_s=profile.max_timeout_s + 2 * profile.start_timeout_s + 2 * profile.grace_s,
         cancellable=True,
         summary_fields=("ended", "exit_code", "stdout", "stderr", "truncated", "files"),
         verbatim_fields=("files", "peak_memory_bytes", "stdout_size_bytes", "stderr_size_bytes"),

@@ -23,6 +23,8 @@ from reachd_images.runner import frames
 _MAINTENANCE_INTERVAL_S = 1.0
 _ROUNDS_BETWEEN_SWEEPS = 300
 _EVICTIONS_PER_ROUND = 4
+# These keys do not change what a run may do, so a change to one does not void an approval.
+_TUNING_KEYS = {"warm", "max_idle", "idle_s", "max_runs", "start_timeout_s", "grace_s"}
 
 
 class SandboxAdapter(Adapter[SandboxSettings]):
@@ -48,7 +50,7 @@ class SandboxAdapter(Adapter[SandboxSettings]):
                 labels={"kind": "sandbox"} | profile.labels,
                 actions=[run_action(profile)],
                 memory_bytes=profile.memory_mb * MIB if settings.engine.is_local else 0,
-                identity=engine + profile.model_dump_json(exclude={"warm", "max_idle", "idle_s", "max_runs"}),
+                identity=engine + profile.model_dump_json(exclude=_TUNING_KEYS),
             )
             for name, profile in settings.profiles.root.items()
         ]

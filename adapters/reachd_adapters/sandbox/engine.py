@@ -55,6 +55,8 @@ class Traits:
     survives_out_of_memory: bool
     """Whether running out of memory ends one job, and not the whole sandbox."""
     reasons: Mapping[IsolationControl, str] = field(default_factory=dict)
+    limits_file_count: bool = False
+    """Whether each writable mount holds a fixed number of files. Otherwise only the memory limit bounds them."""
     logs_output: bool = False
     """Whether the engine copies the sandbox's output to a log, so that it must be encrypted."""
 
@@ -80,7 +82,8 @@ class Traits:
             f"isolation controls: {', '.join(weak)}" if weak else "our syscall list and every other control enforced"
         )
         outcome = "survives" if self.survives_out_of_memory else "is lost to"
-        return f"{self.kernel}; {controls}; a workspace {outcome} an out-of-memory kill"
+        files = "" if self.limits_file_count else "; the number of files is bounded only by memory"
+        return f"{self.kernel}; {controls}; a workspace {outcome} an out-of-memory kill{files}"
 
 
 class SandboxFailure(Failure):
@@ -177,6 +180,15 @@ def require_controls(name: str, profile: Profile, traits: Traits) -> None:
             "lock_missing",
             f"{subject} does not enforce these controls: {reasons}. {remedy} with {waiver} in profile {name}.",
         )
+
+
+def did_not_start(name: str, cause: str) -> SandboxFailure:
+    return SandboxFailure("sandbox_broken", f"A sandbox of profile {name} did not start: {cause}")
+
+
+def too_slow(what_happened: str, profile: Profile) -> str:
+    """Return the cause and the remedy for a sandbox that has taken longer than its `start_timeout_s`."""
+    return f"{what_happened} within {profile.start_timeout_s:g} s. On a slow host, raise the profile's start_timeout_s."
 
 
 async def syscall_filter() -> bytes:

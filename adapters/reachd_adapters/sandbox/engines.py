@@ -18,4 +18,6 @@ def open_engine(settings: EngineSettings, owner: Owner) -> Engine:
     from reachd_adapters.sandbox.docker.host import DockerHost
     from reachd_adapters.sandbox.docker.hosts import DockerHosts
 
-    return DockerHosts(settings.hosts, owner) if settings.hosts else DockerHost(None, owner)
+    if settings.hosts:
+        return DockerHosts(settings.hosts, owner, settings.timeout_s)
+    return DockerHost(None, owner, settings.timeout_s)

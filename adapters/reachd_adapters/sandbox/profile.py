@@ -11,8 +11,6 @@ from reachd_images.names import image_name
 MIB = 1024 * 1024
 WORKDIR = "/sandbox"
 FILES_PER_MB = 128
-START_S = 120.0  # For a container to start and preload.
-GRACE_S = 5.0  # Past a job's timeout or cancellation, and for a scrub.
 NOBODY = 65534
 RLIMITS = {"CORE": (0, 0), "NOFILE": (1024, 4096)}
 # Numeric libraries start a thread for each of the host's cores, which the process limit would refuse.
@@ -90,6 +88,17 @@ class Profile(BaseModel):
     """The timeout of a run that does not give its own."""
     max_timeout_s: float = Field(600, gt=0, le=86400)
     """The largest timeout that a run may ask for."""
+    start_timeout_s: float = Field(120, gt=0, le=3600)
+    """How long a sandbox may take to load `preload`, to accept a piece of input, or to return a run's files.
+
+    Raise it, with `grace_s` and `engine.timeout_s`, on a slow or emulated host.
+    """
+    grace_s: float = Field(5, gt=0, le=600)
+    """How long a sandbox may take to end a job that has timed out or been cancelled, or to clean up after a run.
+
+    Past that it is destroyed. An unused sandbox also ends itself if the controller is silent for four times as long,
+    or for 20 seconds if that is longer.
+    """
     memory_mb: int = Field(512, ge=64)
     """The memory limit, with no swap. Files count against it. The `data` profile has 1,024."""
     cpus: float = Field(1, ge=0.05)

@@ -81,6 +81,16 @@ class Report:
         else:
             raise ValueError("a frame out of turn")
 
+    @property
+    def has_files(self) -> bool:
+        """Whether any collected file has begun to arrive, which shows that the job has ended."""
+        return bool(self._file_sizes)
+
+    def drop_last_file(self) -> None:
+        """Forget the file that arrived last, because the sandbox ended before saying that it was whole."""
+        if self._file_sizes:
+            self._file_sizes.popitem()
+
     def add_note(self, note: Message) -> None:
         """Add output that came as a NOTE message, which is how a workspace sends it."""
         self.add(frames.STDOUT if note.fields.get("stream") == "stdout" else frames.STDERR, note.blob)

@@ -13,13 +13,21 @@ from pydantic import BaseModel
 
 from reachd_adapters.blobs import BlobAccess
 from reachd_adapters.sandbox.channels import Channels, OnConnection
-from reachd_adapters.sandbox.engine import Engine, Process, SandboxFailure, Traits, require_controls
-from reachd_adapters.sandbox.profile import GRACE_S, LANGUAGES, MIB, START_S, WORKDIR, IsolationControl, Profile
+from reachd_adapters.sandbox.engine import (
+    Engine,
+    Process,
+    SandboxFailure,
+    Traits,
+    did_not_start,
+    require_controls,
+    too_slow,
+)
+from reachd_adapters.sandbox.profile import LANGUAGES, MIB, WORKDIR, IsolationControl, Profile
 from reachd_adapters.sandbox.report import Done, Ending, Report
-from reachd_images import bundle
+from reachd_images import bundle, seccomp
 from reachd_images.runner import cipher, frames
 
-SILENCE_S = 20.0  # A runner that receives nothing for this long exits.
+SILENCE_S = 20.0  # A runner that receives nothing for this long exits, unless its profile has a long `grace_s`.
 _WORKSPACE_SILENCE_S, _WORKSPACE_PING_S = 120.0, 15.0  # A workspace has more to lose, and may be one of many.
 _OUT_OF_MEMORY = "it ran out of memory"
 
@@ -66,14 +74,15 @@ class Sandbox:
         self._cipher = cipher.StreamCipher(output_key) if output_key else None
         self._write(bundle.pack(_runner_settings(self.profile) | {"output_key": output_key}))
         try:
-            self._programs = _Hello.model_validate_json(await self._receive(frames.HELLO, START_S)).programs
-        except (_Lost, TimeoutError, ValueError):
-            self._lose("it never answered")
-            cause = await self.cause_of_loss()
-            raise SandboxFailure(
-                "sandbox_broken", f"A sandbox of profile {self._name} did not start: {cause}"
-            ) from None
-        return traits
+            hello = await self._receive(frames.HELLO, self.profile.start_timeout_s)
+            self._programs = _Hello.model_validate_json(hello).programs
+        except TimeoutError:
+            self._lose(too_slow("it was not ready", self.profile))
+        except (_Lost, ValueError):
+            self._lose("its runner's greeting made no sense")
+        else:
+            return traits
+        raise did_not_start(self._name, await self.cause_of_loss())
 
     def require(self, program: str) -> None:
         """Raise `language_missing` unless the sandbox's image has this program."""
@@ -86,7 +95,10 @@ class Sandbox:
     def make_workspace(self, on_connection: OnConnection | None) -> Channels:
         """Turn the sandbox into a workspace for good, and return its channels."""
         self.reusable, self._ping_s, self._channels = False, _WORKSPACE_PING_S, Channels(self._write, on_connection)
-        options = {"network": on_connection is not None, "silence_s": _WORKSPACE_SILENCE_S}
+        options = {
+            "network": on_connection is not None,
+            "silence_s": max(_WORKSPACE_SILENCE_S, _silence_s(self.profile)),
+        }
         self._write(frames.encode(frames.KEEP, json.dumps(options).encode()))
         if not self.alive:
             self._channels.lose()
@@ -103,10 +115,10 @@ class Sandbox:
         self._report, self._expected = report, [frames.DONE, frames.CLEAN]
         await self._send(_job_frames(self.profile, args, blobs, has_proxy=on_connection is not None))
         try:
-            done = await self._await_done(args["timeout_s"] + GRACE_S, "timeout")
+            done = await self._await_done(args["timeout_s"] + self.profile.grace_s, "timeout", report)
         except asyncio.CancelledError:
             self._write(frames.encode(frames.CANCEL))
-            done = await self._await_done(GRACE_S, "cancelled")
+            done = await self._await_done(self.profile.grace_s, "cancelled", report)
         finally:
             self._report = None
             if self._channels:
@@ -124,17 +136,17 @@ class Sandbox:
                     self._write(b"".join(unsent))
                     unsent, unsent_bytes = [], 0
                     try:
-                        await asyncio.wait_for(self._process.drain(), START_S)
+                        await asyncio.wait_for(self._process.drain(), self.profile.start_timeout_s)
                     except TimeoutError:
-                        self._lose("its runner took no more of the job")
+                        self._lose(too_slow("it accepted no more input", self.profile))
                 if not self.alive:
                     return
         self._write(b"".join(unsent))
 
-    async def _await_done(self, limit_s: float, overdue: Ending) -> Done:
+    async def _await_done(self, limit_s: float, overdue: Ending, report: Report) -> Done:
         started_at = time.monotonic()
         try:
-            return Done.model_validate_json(await self._receive(frames.DONE, limit_s))
+            return Done.model_validate_json(await self._receive_done(limit_s, report, may_extend=overdue == "timeout"))
         except TimeoutError:
             ended = overdue
         except (_Lost, ValueError):
@@ -143,7 +155,22 @@ class Sandbox:
                 raise SandboxFailure("sandbox_lost", f"The sandbox was lost during the run: {cause}") from None
             ended = "out_of_memory"
         await self.destroy()
-        return Done(ended=ended, wall_ms=round((time.monotonic() - started_at) * 1000, 3))
+        had_files = report.has_files
+        report.drop_last_file()
+        return Done(ended=ended, wall_ms=round((time.monotonic() - started_at) * 1000, 3), files_truncated=had_files)
+
+    async def _receive_done(self, limit_s: float, report: Report, *, may_extend: bool) -> bytes:
+        """Wait for the runner's account of the job. A job whose files are arriving has ended, and did not time out."""
+        try:
+            return await self._receive(frames.DONE, limit_s)
+        except TimeoutError:
+            if not (may_extend and report.has_files):
+                raise
+        try:
+            return await self._receive(frames.DONE, self.profile.start_timeout_s)
+        except TimeoutError:
+            self._lose(too_slow("the script ended, but its files did not arrive", self.profile))
+            raise _Lost from None
 
     async def cause_of_loss(self) -> str:
         if self._loss or not self._process:
@@ -154,7 +181,7 @@ class Sandbox:
     async def scrubbed(self) -> bool:
         """Wait for the runner to clean up after a job, and return whether the sandbox can serve another."""
         try:
-            await self._receive(frames.CLEAN, GRACE_S)
+            await self._receive(frames.CLEAN, self.profile.grace_s)
         except (_Lost, TimeoutError):
             return False
         return self.alive
@@ -230,6 +257,10 @@ async def try_profile(engine: Engine, name: str, profile: Profile) -> Traits:
     return traits
 
 
+def _silence_s(profile: Profile) -> float:
+    return max(SILENCE_S, 4 * profile.grace_s)
+
+
 def _runner_settings(profile: Profile) -> dict[str, object]:
     return {
         "workdir": WORKDIR,
@@ -240,7 +271,8 @@ def _runner_settings(profile: Profile) -> dict[str, object]:
         "flood_bytes": profile.flood_mb * MIB,
         "collect_bytes": profile.collect_mb * MIB,
         "cpu_s": profile.cpu_s,
-        "silence_s": SILENCE_S,
+        "silence_s": _silence_s(profile),
+        "newest_syscall": seccomp.syscall_list()["newest"],
     }
 
 

@@ -8,9 +8,9 @@ from reachd_adapters.sandbox.profile import Profiles
 from reachd_edge.files.model import FileModel, LocatedError, matching
 
 _KEYS = {
-    "docker": {"hosts"},
+    "docker": {"hosts", "timeout_s"},
     "bubblewrap": {"roots"},
-    "kubernetes": {"namespace", "kubeconfig", "context", "node_selector", "pull_secrets", "schedule_s"},
+    "kubernetes": {"namespace", "kubeconfig", "context", "node_selector", "pull_secrets", "schedule_s", "timeout_s"},
 }
 _URL = matching(r"unix:///\S+|tcp://([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}", "unix:///path or tcp://host:port")
 _LABEL = matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "up to 63 lower-case letters, digits and hyphens")
@@ -124,6 +124,9 @@ class EngineSettings(FileModel):
     a Unix socket.
     """
 
+    timeout_s: float = Field(30, ge=1, le=3600)
+    """For Docker and Kubernetes, how long the engine may take to answer one request, as to create a container."""
+
     roots: dict[str, str] = {}
     """For bubblewrap, a root folder for each image name, as in `{"reachd-python:latest": /srv/roots/python}`. Unpack
     an image with `docker export`, or make a root with `mmdebstrap`, in a folder that the user `nobody` can read.
@@ -143,13 +146,13 @@ class EngineSettings(FileModel):
     """For Kubernetes, the labels of the nodes to use."""
     pull_secrets: list[str] = []
     """For Kubernetes, the names of image pull secrets in that namespace."""
-    schedule_s: float = Field(60, ge=1, le=90)
+    schedule_s: float = Field(60, ge=1, le=3600)
     """For Kubernetes, how long a pod may take to start, before the run fails with the cluster's reason."""
 
     @model_validator(mode="after")
     def _keys_fit_the_kind(self) -> Self:
         for kind, keys in _KEYS.items():
-            if kind != self.kind and (strays := keys & self.model_fields_set):
+            if strays := (keys - _KEYS[self.kind]) & self.model_fields_set:
                 raise LocatedError([min(strays)], f"this is for `kind: {kind}`, and the kind here is {self.kind}")
         for index, host in enumerate(self.hosts):
             if any(earlier.url == host.url for earlier in self.hosts[:index]):

@@ -43,6 +43,7 @@ def boot(sources: dict[str, str], settings: dict[str, Any], bare_modules: set[st
     from reachd_images.runner import kernel, template
 
     kernel.set_dumpable(False)
+    kernel.hide_syscalls_above(settings["newest_syscall"])
     ours, theirs = template.channel()
     if not (template_pid := os.fork()):
         ours.close()

@@ -6,6 +6,9 @@ import ctypes
 import os
 
 _PR_SET_DUMPABLE = 4
+_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 22, 2
+_BPF_LOAD, _BPF_JUMP_IF_GREATER, _BPF_RETURN = 0x20, 0x25, 0x06
+_SECCOMP_RET_ENOSYS, _SECCOMP_RET_ALLOW = 0x00050000 | 38, 0x7FFF0000
 _PR_SET_CHILD_SUBREAPER = 36
 WAIT_ALL = 0x40000000  # __WALL: also children that were cloned to send no SIGCHLD
 _SIGKILL = 9
@@ -18,6 +21,36 @@ _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 def set_dumpable(dumpable: bool) -> None:
     if _prctl(_PR_SET_DUMPABLE, dumpable, 0, 0, 0) != 0:
         raise OSError(ctypes.get_errno(), "prctl failed")
+
+
+class _Instruction(ctypes.Structure):
+    _fields_ = [
+        ("code", ctypes.c_uint16),
+        ("if_true", ctypes.c_uint8),
+        ("if_false", ctypes.c_uint8),
+        ("value", ctypes.c_uint32),
+    ]
+
+
+class _Program(ctypes.Structure):
+    _fields_ = [("length", ctypes.c_ushort), ("instructions", ctypes.POINTER(_Instruction))]
+
+
+def hide_syscalls_above(number: int) -> None:
+    """Make every system call with a higher number fail with ENOSYS, in this process and all that it starts.
+
+    A seccomp profile cannot name a range of numbers, so this adds a filter to the engine's. It allows nothing more,
+    because a call must pass both, but where both refuse, the kernel returns the later filter's errno.
+    """
+    instructions = (_Instruction * 4)(
+        (_BPF_LOAD, 0, 0, 0),
+        (_BPF_JUMP_IF_GREATER, 0, 1, number),
+        (_BPF_RETURN, 0, 0, _SECCOMP_RET_ENOSYS),
+        (_BPF_RETURN, 0, 0, _SECCOMP_RET_ALLOW),
+    )
+    program = _Program(len(instructions), instructions)
+    # This fails only on a kernel with no seccomp filters, where no call is refused in the first place.
+    _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program), 0, 0)
 
 
 def adopt_orphans() -> bool:

@@ -1,7 +1,6 @@
 """What every engine must give, and that each gives what it declares."""
 
 import os
-import socket
 
 import pytest
 
@@ -27,6 +26,7 @@ def engine(request, tmp_path_factory):
         profiles = site.config["profiles"]
         site.configure(profiles=profiles | {"brief": {"image": IMAGE, **profiles["python"], "cpu_s": 4, "warm": 0}})
         with site:
+            site.kernel_release, site.own_folder = os.uname().release, str(site.folder)
             site.declared = site.doctor()["profile python"]["detail"]
             assert engine_setup.declares in site.declared
             yield site
@@ -47,8 +47,27 @@ def box(reach):
 def test_it_has_the_kernel_and_the_syscall_list_that_it_declares(engine, reach):
     code = "import ctypes, os; print(os.uname().release, ctypes.CDLL(None).shmget(0, 4096, 0o1600))"
     release, segment = reach.run(code).stdout.split()
-    assert (release == os.uname().release) == ("the host's kernel" in engine.declared)
+    assert (release == engine.kernel_release) == ("the host's kernel" in engine.declared)
     assert (segment == "-1") == ("syscalls" not in engine.declared)
+
+
+def test_a_syscall_newer_than_the_list_is_missing_and_an_older_one_is_refused(engine, reach):
+    code = """
+import ctypes, errno, sys
+libc = ctypes.CDLL(None, use_errno=True)
+for number in map(int, sys.argv[1:]):
+    print(libc.syscall(number, -1, 0, 0, 0, 0, 0), errno.errorcode[ctypes.get_errno()])
+"""
+    fsopen, futex_wake, mseal, unassigned = "430", "454", "462", "1000"
+    older, *newer = reach.run(code, args=[fsopen, futex_wake, mseal, unassigned]).stdout.splitlines()
+    assert newer == ["-1 ENOSYS"] * 3
+    assert older == "-1 EPERM" or "syscalls" in engine.declared
+
+
+def test_the_number_of_files_is_limited_if_that_is_declared(engine, reach):
+    code = "import os\nfor n in range(3000): os.mkdir(str(n))"
+    is_limited = "the number of files is bounded only by memory" not in engine.declared
+    assert reach.run(code).ended == ("disk_full" if is_limited else "exited")
 
 
 def test_a_run_has_its_input_files_and_exact_output(reach):
@@ -63,7 +82,7 @@ sys.exit(multiprocessing.Pool(2).map(abs, [-3])[0])
     assert reach.run("(true &); sleep 0.2; sleep 3000 & echo hi", language="bash").stdout == "hi\n"
 
 
-def test_a_run_has_no_privileges_no_host_and_no_past(reach, tmp_path):
+def test_a_run_has_no_privileges_no_host_and_no_past(engine, reach):
     code = """
 import os, socket, sys
 for attempt in (lambda: os.setuid(0), lambda: open("/etc/x", "w"), lambda: os.stat(sys.argv[1]), lambda: open("/tmp/left"),
@@ -72,10 +91,9 @@ for attempt in (lambda: os.setuid(0), lambda: open("/etc/x", "w"), lambda: os.st
     except OSError: print("refused")
 open("/tmp/left", "w")
 """  # noqa: E501
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        for _ in range(2):
-            result = reach.run(code, args=[str(tmp_path), str(listener.getsockname()[1])])
-            assert result.stdout.split() == ["refused"] * 6
+    for _ in range(2):
+        result = reach.run(code, args=[engine.own_folder, engine.address.rpartition(":")[2]])
+        assert result.stdout.split() == ["refused"] * 6
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """The engines' settings, and how each reads its surroundings, on samples."""
 
 import asyncio
+import errno
 import json
 import os
+import socket
 import sys
 from types import SimpleNamespace
 
@@ -12,14 +14,17 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from reachd_adapters.sandbox.bubblewrap.cgroups import Delegation
+from reachd_adapters.sandbox.docker import podman, runtimes
 from reachd_adapters.sandbox.docker.endpoint import Endpoint
 from reachd_adapters.sandbox.engine import SandboxFailure
 from reachd_adapters.sandbox.kubernetes import cluster
-from reachd_adapters.sandbox.kubernetes.survey import CANARY_LABELS, Findings, denies_all, traits_of
+from reachd_adapters.sandbox.kubernetes.survey import CANARY_LABELS, denies_all, traits_of
+from reachd_adapters.sandbox.measurement import Findings
 from reachd_adapters.sandbox.profile import Profile
 from reachd_adapters.sandbox.settings import ClientTls, EngineSettings, HostSettings
 from reachd_controller.app.features import loader
 from reachd_controller.base.errors import SetupError
+from reachd_images import prelude, seccomp
 from tests.support.engines import EngineSetup
 from tests.support.installation import failure
 from tests.support.waiting import eventually
@@ -67,6 +72,56 @@ def test_a_hosts_missing_certificate_is_named(tmp_path):
     tls = ClientTls(ca="ca.pem", certificate="cert.pem", key="key.pem")
     with pytest.raises(SandboxFailure, match=r"needs \S+/cert.pem, which cannot be found"):
         Endpoint(HostSettings(url="tcp://127.0.0.1:0", tls=tls), tmp_path).connect()
+
+
+def test_a_docker_that_is_slow_is_not_said_to_be_down(tmp_path):
+    with socket.create_server(str(tmp_path / "socket"), family=socket.AF_UNIX):
+        endpoint = Endpoint(HostSettings(url=f"unix://{tmp_path}/socket"), tmp_path, timeout_s=1)
+        with pytest.raises(
+            SandboxFailure, match=r"did not answer within 1 s. If it is only slow, raise engine.timeout_s"
+        ):
+            endpoint.connect()
+
+
+def test_the_syscall_list_has_linuxs_errno_whatever_the_controllers_platform_has(monkeypatch):
+    monkeypatch.setattr(errno, "ENOSYS", 78)  # As on macOS.
+    assert {rule["errnoRet"] for rule in seccomp.oci_profile()["syscalls"] if "errnoRet" in rule} == {38}
+
+
+def test_the_prelude_refuses_to_pass_over_a_python_that_it_cannot_reach(tmp_path, monkeypatch):
+    def stat(path):
+        raise PermissionError if path.startswith("/root/") else FileNotFoundError
+
+    monkeypatch.setattr(prelude, "os", SimpleNamespace(**vars(os) | {"stat": stat}))
+    monkeypatch.setenv("PATH", "/absent:/root/venv/bin:/usr/bin")
+    with pytest.raises(SystemExit, match="may be /root/venv/bin/python3, which the sandbox's user cannot reach"):
+        prelude.begin({"check_python": True}, [])
+
+
+PODMAN = {"BuildahVersion": "1.39", "DefaultRuntime": "crun", "Runtimes": {"crun": {}, "runsc": {}}}
+
+
+@pytest.mark.parametrize(
+    ("info", "runtime", "words"),
+    [(PODMAN, "runsc", "cannot choose the runtime runsc"), (PODMAN | {"DefaultRuntime": "runsc"}, None, "be measured")],
+)
+def test_podman_refuses_a_runtime_that_it_would_ignore_or_that_cannot_be_measured(info, runtime, words):
+    profile = Profile(image="x", runtime=runtime)
+    with pytest.raises(SandboxFailure, match=words):
+        podman.require_usable_runtime(info, runtimes.traits_of(info, profile), "p", profile)
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "mounts", "weak"),
+    [
+        ({"pids.max": "9"}, [], []),
+        ({"pids.max": "max", "cpu.max": "max 100000"}, [], ["cpu", "processes"]),
+        ({"pids.max": "9"}, [{"Type": "bind", "Destination": "/home"}], ["host_files"]),
+    ],
+)
+def test_podman_has_only_the_isolation_controls_that_are_measured(cgroup, mounts, weak):
+    found = Findings(**SOUND | {"cgroup": V2 | cgroup})
+    assert podman.traits_of(found, {"Mounts": mounts, "HostConfig": {}}, PROFILE).weak == weak
 
 
 @pytest.fixture

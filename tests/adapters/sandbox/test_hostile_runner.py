@@ -15,8 +15,9 @@ from reachd_adapters.sandbox.engine import ExitInfo, Traits
 from reachd_adapters.sandbox.profile import Profile
 from reachd_adapters.sandbox.report import Done, Report
 from reachd_images.runner import frames
+from tests.support.waiting import eventually
 
-PROFILE = Profile(image="scripted", output_kb=1)
+PROFILE = Profile(image="scripted", output_kb=1, grace_s=0.002, start_timeout_s=0.002)
 ARGS = {
     "code": "",
     "language": "python",
@@ -57,14 +58,6 @@ class ScriptedEngine:
 
     async def destroy(self):
         self.destroyed = True
-
-
-@pytest.fixture(autouse=True, scope="module")
-def short_deadlines():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sandbox, "GRACE_S", 0.002)
-        patch.setattr(sandbox, "START_S", 0.002)
-        yield
 
 
 async def converse(engine):
@@ -115,6 +108,40 @@ async def test_a_silent_runner_is_destroyed_at_the_outer_deadline_and_its_output
     engine = ScriptedEngine([HELLO], [frames.encode(frames.STDOUT, b"hi")])
     result, reusable = await converse(engine)
     assert (result["stdout"], result["ended"], reusable, engine.destroyed) == ("hi", "timeout", False, True)
+
+
+async def test_a_runner_that_is_slow_to_start_is_not_said_to_have_failed_otherwise():
+    with pytest.raises(Failure, match=r"not ready within 0.002 s. On a slow host, raise the profile's start_timeout_s"):
+        await sandbox.Sandbox("scripted", PROFILE).start(ScriptedEngine())
+
+
+async def test_a_job_whose_files_are_slow_to_arrive_has_not_timed_out():
+    engine = ScriptedEngine([HELLO], [*frames.encode_file("out", b"whole")])
+    box = sandbox.Sandbox("scripted", PROFILE.model_copy(update={"start_timeout_s": 30}))
+    report = Report(PROFILE, 0.001, lambda *_: None, InlineBlobs())
+    await box.start(engine)
+    running = asyncio.create_task(box.run(ARGS, InlineBlobs(), report))
+    assert not (await asyncio.wait([running], timeout=10 * PROFILE.grace_s))[0]
+
+    box.data_received(DONE)
+    result = await report.result(await running)
+    assert (result["ended"], result["files"]) == ("exited", {"out": "whole"})
+
+
+async def test_a_file_that_never_finishes_arriving_is_not_returned():
+    assert await converse(ScriptedEngine([HELLO], [*frames.encode_file("out", b"half")])) == ("sandbox_lost", False)
+
+
+async def test_a_cancelled_run_returns_no_part_of_a_file():
+    files = [*frames.encode_file("first", b"whole"), *frames.encode_file("second", b"half")]
+    box, report = sandbox.Sandbox("scripted", PROFILE), Report(PROFILE, 30, lambda *_: None, InlineBlobs())
+    await box.start(ScriptedEngine([HELLO], files))
+    running = asyncio.create_task(box.run(ARGS | {"timeout_s": 30}, InlineBlobs(), report))
+    await eventually(lambda: report.has_files)
+
+    running.cancel()
+    result = await report.result(await running)
+    assert (result["ended"], result["files"], result["files_truncated"]) == ("cancelled", {"first": "whole"}, True)
 
 
 async def test_a_flood_of_empty_frames_ends_the_sandbox():

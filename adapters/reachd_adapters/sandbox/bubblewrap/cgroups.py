@@ -1,6 +1,7 @@
 """Creates a cgroup for each sandbox below the controller's own, if that has been delegated to the controller."""
 
 import os
+import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from reachd_adapters.sandbox.profile import MIB, Profile
 _KINDS = ("memory", "cpu", "cpuacct", "pids")
 _LEAF = "controller"
 _PERIOD_US = 100_000
+_SYSTEMCTL_TIMEOUT_S = 30
 
 
 class Cgroup:
@@ -87,6 +89,19 @@ class Delegation:
                         folder.rmdir()
 
 
+def _is_delegated(cgroup: Path) -> bool:
+    """Return whether systemd has handed a version 2 cgroup over. Being able to write to it does not show that.
+
+    The system's manager marks such a cgroup. A user's manager does not, so it has to be asked.
+    """
+    if {"user.delegate", "trusted.delegate"} & set(os.listxattr(cgroup)):
+        return True
+    if f"user@{os.getuid()}.service" not in cgroup.parts:
+        return False
+    command = ["systemctl", "--user", "show", "--property=Delegate", "--value", "--", cgroup.name]
+    return subprocess.run(command, capture_output=True, text=True, timeout=_SYSTEMCTL_TIMEOUT_S).stdout == "yes\n"
+
+
 def _take_over(own: Path) -> dict[str, Path]:
     """Prepare a delegated version 2 cgroup for children, and return it.
 
@@ -94,7 +109,7 @@ def _take_over(own: Path) -> dict[str, Path]:
     """
     parent = own.parent if own.name == _LEAF else own
     try:
-        if not {"user.delegate", "trusted.delegate"} & set(os.listxattr(parent)):  # As systemd marks it.
+        if not _is_delegated(parent):
             return {}
         (parent / _LEAF).mkdir(exist_ok=True)
         for pid in (parent / "cgroup.procs").read_text().split():
@@ -102,6 +117,6 @@ def _take_over(own: Path) -> dict[str, Path]:
                 (parent / _LEAF / "cgroup.procs").write_text(pid)
         offered = (parent / "cgroup.controllers").read_text().split()
         (parent / "cgroup.subtree_control").write_text(" ".join(f"+{kind}" for kind in _KINDS if kind in offered))
-    except OSError:
+    except (OSError, subprocess.TimeoutExpired):
         return {}
     return {"": parent}

@@ -33,11 +33,12 @@ from reachd_adapters.sandbox.engine import (
     Traits,
     syscall_filter,
 )
-from reachd_adapters.sandbox.profile import BUILT_IN_IMAGES, GRACE_S, IsolationControl, Profile
+from reachd_adapters.sandbox.profile import BUILT_IN_IMAGES, IsolationControl, Profile
 from reachd_adapters.sandbox.settings import EngineSettings
 from reachd_images import bundle
 
 _OLDEST = (0, 7)  # The first that caps a tmpfs.
+_EXIT_TIMEOUT_S = 5
 _NO_NAMESPACES = re.compile(r"bwrap: .*(namespace|[ug]id map|loopback)")
 _HOW_TO_ALLOW = "Allow user namespaces: check the sysctl user.max_user_namespaces, and AppArmor's profile for bwrap."
 _ENTER_CGROUPS = 'while [ "$1" != -- ]; do echo $$ > "$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
@@ -148,7 +149,9 @@ class BubblewrapProcess(asyncio.Protocol):
             self._input, stdin = await _connected(stack, self._input_protocol)
             self._output, stdout = await _connected(stack, self)
             self._process = self._spawn(profile, root, program, stdin, stdout)
-        self.write(bundle.pack_prelude({"rlimits": confinement.rlimits(profile, self._cgroup.limited)}))
+        self.write(
+            bundle.pack_prelude({"rlimits": confinement.rlimits(profile, self._cgroup.limited), "check_python": True})
+        )
 
     def _spawn(self, profile: Profile, root: Path, program: bytes, stdin: int, stdout: int) -> subprocess.Popen[bytes]:
         """Start `bwrap`. Never call this in a worker thread, since the sandbox dies with the thread that started it."""
@@ -205,7 +208,7 @@ class BubblewrapProcess(asyncio.Protocol):
                 for child in psutil.Process(process.pid).children():
                     child.kill()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(GRACE_S)
+                process.wait(_EXIT_TIMEOUT_S)
             process.kill()
             process.wait()
             if process.stderr:

@@ -7,6 +7,8 @@ from typing import Any
 from reachd_adapters.sandbox.profile import FILES_PER_MB, MIB, NOBODY, RLIMITS, Profile
 from reachd_images import bundle, seccomp
 
+_MASKED = "ro,size=4k"
+
 
 def container(profile: Profile, labels: Mapping[str, str], image_volumes: Iterable[str] = ()) -> dict[str, Any]:
     """Return the configuration with which Docker creates a sandbox's container."""
@@ -16,7 +18,7 @@ def container(profile: Profile, labels: Mapping[str, str], image_volumes: Iterab
         for path, size_mb in profile.mounts_mb.items()
     }
     # Docker would make these writable, beyond the scrub's reach and, for volumes, on the host's disk.
-    masked = dict.fromkeys(["/dev/mqueue", *(path.rstrip("/") for path in image_volumes)], "ro,size=4k")
+    masked = dict.fromkeys(["/dev/mqueue", *(path.rstrip("/") for path in image_volumes)], _MASKED)
     return {
         "Image": profile.image,
         "Entrypoint": list(bundle.COMMAND),
@@ -52,6 +54,15 @@ def container(profile: Profile, labels: Mapping[str, str], image_volumes: Iterab
             "Ulimits": [{"Name": name.lower(), "Soft": soft, "Hard": hard} for name, (soft, hard) in RLIMITS.items()],
         },
     }
+
+
+def adapt_to_podman(config: dict[str, Any]) -> None:
+    """Leave out the options that Podman rejects, and close the mounts that it adds. See `podman.py`."""
+    host = config["HostConfig"]
+    # On Fedora and Red Hat, /run/secrets would hold the host's subscription keys.
+    host["SecurityOpt"] = ["no-new-privileges", "mask=/run/secrets"]
+    mounts = dict.fromkeys(["/run", "/var/tmp"], _MASKED) | host["Tmpfs"]
+    host["Tmpfs"] = {path: options.partition(",nr_inodes=")[0] + ",notmpcopyup" for path, options in mounts.items()}
 
 
 def adapt_to_gvisor(config: dict[str, Any], profile: Profile) -> None:

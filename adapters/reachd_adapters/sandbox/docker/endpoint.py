@@ -1,6 +1,7 @@
 """Connects to a Docker host: through the SDK for calls, and on the event loop for a container's stream."""
 
 import asyncio
+import math
 import os
 import socket
 import ssl
@@ -13,19 +14,19 @@ from docker.errors import DockerException
 from docker.tls import TLSConfig
 
 from reachd_adapters.sandbox.engine import SandboxFailure
-from reachd_adapters.sandbox.settings import HostSettings
+from reachd_adapters.sandbox.settings import EngineSettings, HostSettings
 
 THREADS = 8
-_TIMEOUT_S = 30
+_DEFAULT_TIMEOUT_S = EngineSettings().timeout_s
 _STREAMS = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
 
 
-def connect(timeout_s: int = _TIMEOUT_S) -> docker.DockerClient:
+def connect(timeout_s: float = _DEFAULT_TIMEOUT_S) -> docker.DockerClient:
     """Return a client for the engine that the `docker` command would use, or raise `SandboxFailure`."""
     try:
-        return docker.from_env(version="auto", timeout=timeout_s, max_pool_size=2 * THREADS)
+        return docker.from_env(version="auto", timeout=math.ceil(timeout_s), max_pool_size=2 * THREADS)
     except (DockerException, OSError) as error:
-        raise Endpoint(None, Path()).unreachable(error) from error
+        raise Endpoint(None, Path(), timeout_s).unreachable(error) from error
 
 
 class _DirectClient(docker.APIClient):
@@ -37,7 +38,8 @@ class _DirectClient(docker.APIClient):
 class Endpoint:
     """The address and the TLS files of one Docker host."""
 
-    def __init__(self, settings: HostSettings | None, folder: Path) -> None:
+    def __init__(self, settings: HostSettings | None, folder: Path, timeout_s: float = _DEFAULT_TIMEOUT_S) -> None:
+        self._timeout_s = timeout_s
         self._url = settings.url if settings else None
         tls = settings.tls if settings else None
         self._tls_files = [str(folder / name) for name in (tls.ca, tls.certificate, tls.key)] if tls else None
@@ -47,7 +49,7 @@ class Endpoint:
 
     def connect(self) -> docker.APIClient:
         if not self._url:
-            return connect().api
+            return connect(self._timeout_s).api
         if missing := [name for name in self._tls_files or () if not os.path.isfile(name)]:
             message = f"{self} needs {', '.join(missing)}, which cannot be found. Check its `tls` under engine.hosts."
             raise SandboxFailure("engine_unavailable", message)
@@ -56,13 +58,16 @@ class Endpoint:
             if self._tls_files:
                 ca, certificate, key = self._tls_files
                 tls = TLSConfig((certificate, key), ca, verify=True)
-            return _DirectClient(self._url, "auto", _TIMEOUT_S, tls, max_pool_size=2 * THREADS)
+            return _DirectClient(self._url, "auto", math.ceil(self._timeout_s), tls, max_pool_size=2 * THREADS)
         except (DockerException, OSError) as error:
             raise self.unreachable(error) from error
 
     def unreachable(self, error: BaseException) -> SandboxFailure:
-        while cause := error.__cause__ or error.__context__:
+        while not isinstance(error, TimeoutError) and (cause := error.__cause__ or error.__context__):
             error = cause
+        if isinstance(error, TimeoutError):
+            message = f"{self} did not answer within {self._timeout_s:g} s. If it is only slow, raise engine.timeout_s."
+            return SandboxFailure("engine_unavailable", message)
         what = "its entry under engine.hosts" if self._url else "DOCKER_HOST and that this user may open its socket"
         reason = getattr(error, "strerror", None) or str(error) or "no answer"
         return SandboxFailure("engine_unavailable", f"Cannot reach {self} ({reason}). Start it, and check {what}.")
@@ -91,7 +96,7 @@ class Endpoint:
         if isinstance(attached, socket.socket):
             return (await asyncio.get_running_loop().create_connection(lambda: stream, sock=attached))[0]
         try:
-            async with asyncio.timeout(_TIMEOUT_S):
+            async with asyncio.timeout(self._timeout_s):
                 transport = await self._upgrade(attached)
         except OSError as error:
             raise self.unreachable(error) from error

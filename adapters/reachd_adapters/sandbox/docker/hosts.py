@@ -19,8 +19,8 @@ _log = structlog.get_logger()
 class DockerHosts:
     """An `Engine` that spreads sandboxes over several Docker hosts."""
 
-    def __init__(self, settings: Sequence[HostSettings], owner: Owner) -> None:
-        self._hosts = [DockerHost(each, owner) for each in settings]
+    def __init__(self, settings: Sequence[HostSettings], owner: Owner, timeout_s: float) -> None:
+        self._hosts = [DockerHost(each, owner, timeout_s) for each in settings]
         self._starting_mb = Counter[DockerHost]()
         self._surveys: dict[DockerHost, asyncio.Task[int | SandboxFailure]] = {}
         self._slow: set[DockerHost] = set()

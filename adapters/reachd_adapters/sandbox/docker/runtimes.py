@@ -22,7 +22,7 @@ def traits_of(info: Mapping[str, Any], profile: Profile) -> Traits:
     program = PurePosixPath(runtime.get("path") or runtime.get("runtimeType") or name).name
     controls = _controls_of_the_host(info)
     if program in _ON_THE_HOSTS_KERNEL:
-        return Traits(HOSTS_KERNEL, controls, survives_out_of_memory=True)
+        return Traits(HOSTS_KERNEL, controls, survives_out_of_memory=True, limits_file_count=True)
 
     unsure = {control: Strength.BEST_EFFORT if it is Strength.ENFORCED else it for control, it in controls.items()}
     if program not in _GVISORS:

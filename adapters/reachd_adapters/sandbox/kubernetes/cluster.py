@@ -14,7 +14,6 @@ import psutil
 from reachd_adapters.sandbox.engine import SandboxFailure
 from reachd_adapters.sandbox.settings import EngineSettings
 
-_TIMEOUT_S = 20
 _CREDENTIALS_S = 30.0
 _HEARTBEAT_S = 30
 _STREAMS = {"stdin": "true", "stdout": "true", "stderr": "true"}
@@ -29,6 +28,7 @@ class Cluster:
     """A client for the pods and the network policies of one namespace."""
 
     def __init__(self, settings: EngineSettings, folder: Path) -> None:
+        self._timeout_s = settings.timeout_s
         self.pods = f"/api/v1/namespaces/{settings.namespace}/pods"
         self.network_policies = f"/apis/networking.k8s.io/v1/namespaces/{settings.namespace}/networkpolicies"
         self._context = settings.context
@@ -81,7 +81,7 @@ class Cluster:
     async def _reaching(self) -> AsyncIterator[tuple[aiohttp.ClientSession, str, dict[str, Any]]]:
         configuration = await self._configured()
         try:
-            async with asyncio.timeout(_TIMEOUT_S):
+            async with asyncio.timeout(self._timeout_s):
                 logins = (await configuration.auth_settings()).values()
                 options = {
                     "headers": {login["key"]: login["value"] for login in logins if login["value"]},
@@ -89,6 +89,9 @@ class Cluster:
                     "proxy": configuration.proxy,
                 }
                 yield self._sessions[-1], configuration.host, options
+        except TimeoutError as error:
+            message = f"The cluster at {configuration.host} did not answer within {self._timeout_s:g} s."
+            raise SandboxFailure("engine_unavailable", f"{message} If it is slow, raise engine.timeout_s.") from error
         except (aiohttp.ClientError, OSError) as error:
             message = f"Cannot reach the cluster at {configuration.host} ({str(error) or 'no answer'})."
             raise SandboxFailure("engine_unavailable", message) from error

@@ -26,6 +26,7 @@ from reachd_adapters.sandbox.engine import (
 from reachd_adapters.sandbox.kubernetes import confinement, survey
 from reachd_adapters.sandbox.kubernetes.cluster import Cluster
 from reachd_adapters.sandbox.kubernetes.pod import Pod, remove
+from reachd_adapters.sandbox.measurement import CGROUP_FILES, read_findings
 from reachd_adapters.sandbox.profile import IsolationControl, Profile
 from reachd_adapters.sandbox.settings import EngineSettings
 from reachd_images import bundle
@@ -80,17 +81,14 @@ class Kubernetes:
         instructions = {
             "rlimits": confinement.rlimits(profile),
             "filter": await syscall_filter(),
+            "check_python": True,
             "survey": {
-                "cgroup_files": survey.CGROUP_FILES,
+                "cgroup_files": CGROUP_FILES,
                 "canary": canary and (canary.address, _CANARY_PORT),
                 "timeout_s": 0 if IsolationControl.NETWORK in profile.waive else _POLICY_LAG_S,
             },
         }
-        try:
-            found = survey.Findings.model_validate_json(await pod.ask(bundle.pack_prelude(instructions)))
-        except ValueError:
-            message = f"The python3 of the image {profile.image} prints something of its own as it starts."
-            raise SandboxFailure("sandbox_broken", message) from None
+        found = read_findings(await pod.ask(bundle.pack_prelude(instructions)), profile)
         if canary and await self._live_canary(profile.image) is not canary:
             raise SandboxFailure("sandbox_broken", "The pod that tests the network policy was lost during the test.")
         return replace(survey.traits_of(found, profile, policies), logs_output=True)
@@ -128,7 +126,7 @@ class Kubernetes:
         with suppress(SandboxFailure):
             for pod in (await self._cluster.call("GET", self._cluster.pods, None, **stopped))["items"]:
                 made_at = datetime.fromisoformat(pod["metadata"]["creationTimestamp"]).timestamp()
-                if time.time() - made_at > ABANDONED_AFTER_S:
+                if time.time() - made_at > max(ABANDONED_AFTER_S, self._settings.schedule_s + self._settings.timeout_s):
                     await remove(self._cluster, pod["metadata"]["name"])
 
     async def close(self) -> None:

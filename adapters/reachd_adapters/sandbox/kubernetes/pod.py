@@ -10,7 +10,6 @@ import aiohttp
 
 from reachd_adapters.sandbox.engine import STDERR_TAIL_BYTES, ExitInfo, Listener, SandboxFailure, Traits
 from reachd_adapters.sandbox.kubernetes.cluster import Cluster, Gone
-from reachd_adapters.sandbox.profile import GRACE_S
 
 _STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
 _MESSAGE_BYTES = 256 * 1024
@@ -106,7 +105,7 @@ class Pod:
 
     async def exit_info(self) -> ExitInfo:
         """Return why the pod ended. This waits briefly, since the stream ends a moment before the node reports why."""
-        give_up_at = time.monotonic() + GRACE_S
+        give_up_at = time.monotonic() + 5.0
         try:
             while True:
                 pod = await self._cluster.call("GET", f"{self._cluster.pods}/{self._name}")

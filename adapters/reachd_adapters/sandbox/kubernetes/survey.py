@@ -3,35 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pydantic import BaseModel
-
 from reachd_adapters.sandbox.engine import HOSTS_KERNEL, Strength, Traits, Weakness
-from reachd_adapters.sandbox.profile import MIB, IsolationControl, Profile
+from reachd_adapters.sandbox.measurement import Findings
+from reachd_adapters.sandbox.profile import IsolationControl, Profile
 
-_MEMORY = ("memory.max", "memory/memory.limit_in_bytes")
-_CPU = ("cpu.max", "cpu/cpu.cfs_quota_us")
-_SWAP, _MEMORY_AND_SWAP, _OOM_GROUP = "memory.swap.max", "memory/memory.memsw.limit_in_bytes", "memory.oom.group"
 CANARY_LABELS = {"reachd.canary": "true"}
-CGROUP_FILES = (*_MEMORY, *_CPU, _SWAP, _MEMORY_AND_SWAP, _OOM_GROUP)
 _THE_CANARY = {"matchLabels": CANARY_LABELS}
 _EVERY_POD: Mapping[str, Any] = {"podSelector": {}}
 _UNTESTED = "untested, as the policy open-canary of deploy/kubernetes is missing or changed"
 
 Policies = Sequence[Mapping[str, Any]]
-
-
-class Findings(BaseModel):
-    """What the prelude has observed inside a pod."""
-
-    cgroup: dict[str, str]
-    has_filter: bool
-    has_token: bool
-    reached_canary: bool
-
-    def cgroup_limit(self, *names: str) -> float:
-        """Return the first number in the first of these cgroup files that exists, or infinity if there is no limit."""
-        word = next((self.cgroup[name].split()[0] for name in names if self.cgroup.get(name)), "")
-        return int(word) if word.isdigit() else float("inf")
 
 
 def denies_all(policies: Policies) -> bool:
@@ -72,17 +53,10 @@ def traits_of(found: Findings, profile: Profile, policies: Policies) -> Traits:
         weak += [(control, Strength.BEST_EFFORT, "not to be seen from inside a runtime class") for control in unseen]
         return Traits.enforced_except(weak, f"the runtime class {profile.runtime}", survives_out_of_memory=False)
 
-    memory_bytes = profile.memory_mb * MIB
-    held = {
-        IsolationControl.MEMORY: found.cgroup_limit(*_MEMORY) <= memory_bytes,
-        IsolationControl.SWAP: found.cgroup_limit(_SWAP) == 0 or found.cgroup_limit(_MEMORY_AND_SWAP) <= memory_bytes,
-        IsolationControl.CPU: found.cgroup_limit(*_CPU) < float("inf"),
-    }
-    weak += [(control, Strength.ABSENT, "the pod's cgroup has no such limit") for control in held if not held[control]]
+    weak += found.weaknesses(profile)
     if not found.has_filter:  # Code could then make a user namespace, and pass its count of processes.
-        weak.append((IsolationControl.SYSCALLS, Strength.ABSENT, "the node's kernel did not take our list"))
         weak.append((IsolationControl.PROCESSES, Strength.BEST_EFFORT, "an rlimit, with no syscall list"))
-    return Traits.enforced_except(weak, HOSTS_KERNEL, survives_out_of_memory=found.cgroup_limit(_OOM_GROUP) != 1)
+    return Traits.enforced_except(weak, HOSTS_KERNEL, survives_out_of_memory=found.survives_out_of_memory)
 
 
 def _of_the_network(found: Findings, policies: Policies) -> Iterator[Weakness]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from reachd_adapters import Action, Risk
 from reachd_adapters.sandbox import action as one_shot
-from reachd_adapters.sandbox.profile import START_S, Profile
+from reachd_adapters.sandbox.profile import Profile
 from reachd_adapters.schemas import closed_object
 from reachd_controller.features.workspaces.descriptions import DETAILS, RETURNS
 from reachd_images.runner.workspace.editing import MAX_INLINE_BYTES
@@ -113,7 +113,7 @@ def lifecycle_actions(profile: Profile) -> Iterator[Action]:
         "services": one_shot.SERVICES,
     }
     about = "Start a sandbox that keeps its files, processes and variables between calls."
-    yield declare(CREATE, about, {}, settings, max_duration_s=START_S + TRANSFER_S)
+    yield declare(CREATE, about, {}, settings, max_duration_s=profile.start_timeout_s + TRANSFER_S)
     yield declare("workspace.extend", "Give a workspace a new lifetime.", {}, {"lifetime_s": lifetime})
     yield declare("workspace.close", "End a workspace, with all that is in it.", {}, {}, idempotent=True, stops=True)
     naming = {"name": NAME | {"description": "To find it by. It replaces an earlier snapshot of that name."}}

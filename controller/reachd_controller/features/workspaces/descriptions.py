@@ -3,7 +3,8 @@
 RETURNS = {
     "workspace.create": (
         "The workspace: `id`, `name`, `profile`, `state`, `reason`, `created_at`, `expires_at`, `idle_s` and "
-        "`network`. Its `state` is `open`, and later `closed`, `expired` or `lost`, with the cause in `reason`."
+        "`network`. Its `state` is `open`, and later `closed`, `expired` or `lost`, with the cause in `reason`. "
+        "If a snapshot has packages for another version of Python than the profile's, `warnings` names them."
     ),
     "workspace.extend": "The workspace, as `workspace.create` returns it.",
     "workspace.close": "The workspace, as `workspace.create` returns it.",

@@ -27,6 +27,7 @@ from reachd_controller.features.workspaces.actions import CREATE, EVAL, START, T
 from reachd_controller.features.workspaces.catalog import WORKSPACES, add_profiles
 from reachd_controller.features.workspaces.files import Files
 from reachd_controller.features.workspaces.jobs import Jobs
+from reachd_controller.features.workspaces.packages import import_warnings
 from reachd_controller.features.workspaces.queries import WorkspaceRow, forget_workspaces
 from reachd_controller.features.workspaces.registry import Registry
 from reachd_controller.features.workspaces.snapshots import Snapshots
@@ -114,11 +115,12 @@ class WorkspacesFeature(Feature):
                     await (
                         self.snapshots.restore(snapshot, workspace) if snapshot else workspace.request("stat", path=".")
                     )
+                    warnings = await import_warnings(workspace) if snapshot else []
                     await self.registry.add(workspace)
             except BaseException:
                 workspace.end("lost", "it could not be set up")
                 raise
-        return workspace.describe()
+        return workspace.describe() | ({"warnings": warnings} if warnings else {})
 
     async def _execute_in_workspace(self, execution: Execution) -> Result:
         """Carry out an action on an existing workspace, and report the CPU time that it has used."""

@@ -11,7 +11,7 @@ from reachd_images.runner import frames, kernel
 from reachd_images.runner.channels import Channel, Channels
 from reachd_images.runner.limits import Limits
 from reachd_images.runner.wire import Wire
-from reachd_images.runner.workspace import commands, editing, faults, finding, transfers
+from reachd_images.runner.workspace import commands, editing, faults, finding, packages, transfers
 from reachd_images.runner.workspace.background import Background
 from reachd_images.runner.workspace.interpreter import Interpreter
 from reachd_images.runner.workspace.jobs import Jobs
@@ -25,14 +25,19 @@ def serve(wire: Wire, limits: Limits, settings: dict[str, Any]) -> NoReturn:
     wire.silence_s = settings["silence_s"]
     channels, jobs = Channels(wire), Jobs(wire, limits, settings)
     background, first_cpu_s = Background(jobs, channels), limits.counters.cpu_s.read()
-    packages = f"{settings['workdir']}/.local"  # So that a snapshot has what pip installs.
-    os.environ.update(PYTHONUSERBASE=packages, PATH=os.pathsep.join([f"{packages}/bin", *os.get_exec_path()]))
+    user_base = f"{settings['workdir']}/.local"  # So that a snapshot has what pip installs.
+    os.environ.update(PYTHONUSERBASE=user_base, PATH=os.pathsep.join([f"{user_base}/bin", *os.get_exec_path()]))
     if settings["network"]:
         from reachd_images.runner.proxy import Proxy
 
         os.environ.update(Proxy(channels).environment)
 
-    at_once: dict[str, Callable[..., Any]] = {**editing.OPERATIONS, **finding.OPERATIONS, **background.operations}
+    at_once: dict[str, Callable[..., Any]] = {
+        **editing.OPERATIONS,
+        **finding.OPERATIONS,
+        **packages.OPERATIONS,
+        **background.operations,
+    }
     lasting: dict[str, Callable[..., None]] = {
         "command": partial(commands.run, jobs, Spawners(jobs)),
         "eval": Interpreter(jobs).evaluate,
