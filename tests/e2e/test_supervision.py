@@ -1,6 +1,6 @@
 """Sends a controller and its local edge the signals that systemd or a container runtime would.
 
-Neither of those is run.
+Neither of those is run here. `tests/vm/test_units.py` runs the units under systemd.
 """
 
 import json

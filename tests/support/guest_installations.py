@@ -8,8 +8,7 @@ from ruamel.yaml import YAML
 
 from tests.support.installation import NO_SANDBOXES, ROOT, SQLITE, Installation
 from tests.support.ports import free_port
-from tests.support.virtual_machine import SLOW_S
-from tests.support.waiting import until
+from tests.support.virtual_machine import SLOW_S, until_in_guest
 
 _SLOW_PROFILE = {"start_timeout_s": SLOW_S, "grace_s": 60, "timeout_s": 60, "warm": 1}
 
@@ -111,7 +110,7 @@ class ServiceInstallation(GuestInstallation):
     def kill(self):
         crashed = self.show("MainPID")
         self.vm.run("systemctl kill --kill-whom main --signal KILL reachd")
-        until(lambda: self.show("MainPID") != crashed, SLOW_S)
+        until_in_guest(lambda: self.show("MainPID") != crashed)
 
     def await_ready(self):
-        until(lambda: self.show("SubState") == "running", SLOW_S)
+        until_in_guest(lambda: self.show("SubState") == "running")

@@ -35,6 +35,11 @@ _LEFT_OUT_OF_THE_IMAGE = re.compile(
 )
 
 
+def until_in_guest(condition):
+    """Poll a condition seldom, because each look into the guest takes processor time from what is waited for."""
+    return until(condition, SLOW_S, poll_s=1)
+
+
 class VirtualMachine:
     """The guest, which runs inside `with`. It has the accounts `root` and `ordinary`, and the product in /opt/reach."""
 
@@ -77,7 +82,7 @@ class VirtualMachine:
             probe = [*self._ssh("root", "-o", "ConnectTimeout=5"), "true"]
             return subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
 
-        until(answers, SLOW_S)
+        until_in_guest(answers)
         self.run("systemctl is-system-running --wait || systemctl --failed")
 
     def _ssh(self, user, *options):
@@ -113,6 +118,12 @@ class VirtualMachine:
         """Copy the contents of a folder into the guest."""
         archive = subprocess.run(["tar", "-cC", folder, "."], capture_output=True, check=True).stdout
         self.run(f"mkdir -p {destination}; tar -xmC {destination} --no-same-owner", user, archive)
+
+    def sandbox_cgroups(self, *, of_the_user):
+        """Return the cgroups of the sandboxes that belong to a user's engine, or else to the system's."""
+        pattern = r".*/(docker|libpod|reachd)-[0-9a-f]{6}[^/]*"
+        paths = self.run(f"find /sys/fs/cgroup -regextype egrep -regex '{pattern}' || true").split()
+        return {path for path in paths if ("/user.slice/" in path) == of_the_user}
 
     def forward(self, address, *, from_guest=False):
         """Make a loopback address of this machine lead to the same one in the guest, or the other way round."""

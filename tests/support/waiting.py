@@ -6,12 +6,12 @@ import time
 POLL_S = 0.02
 
 
-def until(condition, timeout_s=30):
+def until(condition, timeout_s=30, poll_s=POLL_S):
     """Poll the condition, and return its first true value."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout_s} s"
-        time.sleep(POLL_S)
+        time.sleep(poll_s)
     return value
 
 

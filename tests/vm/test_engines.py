@@ -10,13 +10,9 @@ import pytest
 from tests.adapters.sandbox import test_engine_contract as contract
 from tests.support.engines import FULL_ISOLATION
 from tests.support.guest_installations import UserInstallation
-from tests.support.virtual_machine import IMAGE, SLOW_S
-from tests.support.waiting import until
+from tests.support.virtual_machine import IMAGE, SLOW_S, until_in_guest
 
 PODMAN = "env DOCKER_HOST=unix://$XDG_RUNTIME_DIR/podman/podman.sock"
-LIST_SANDBOX_CGROUPS = (
-    r"find /sys/fs/cgroup -regextype egrep -regex '.*/(docker|libpod|reachd)-[0-9a-f]{6}[^/]*' || true"
-)
 
 
 @contextmanager
@@ -56,7 +52,10 @@ def bubblewrap(request, vm, folder):
         yield site
 
 
-@pytest.fixture(scope="module", params=[rootless_docker, rootless_podman, bubblewrap, rootful_docker])
+USERS_ENGINES = [rootless_docker, rootless_podman, bubblewrap]
+
+
+@pytest.fixture(scope="module", params=[*USERS_ENGINES, rootful_docker])
 def engine(request, vm, tmp_path_factory):
     with request.param(request, vm, tmp_path_factory.mktemp("site")) as site:
         site.kind, site.checks = request.param.__name__, site.doctor()
@@ -109,11 +108,10 @@ def test_a_limit_ends_a_run_in_its_own_name(reach, ended, code, timeout_s):
     assert (result.ended, result.stdout) == (ended, "before\n")
 
 
+@pytest.mark.parametrize("engine", USERS_ENGINES, indirect=True)
 def test_no_sandbox_outlives_a_killed_controller(vm, engine, reach):
+    """`test_units.py` shows the same for rootful Docker."""
     reach.workspace().start(["sleep", "3000"])
-    ours = {
-        path for path in vm.run(LIST_SANDBOX_CGROUPS).split() if ("/user.slice/" in path) == (engine.user != "root")
-    }
-    assert ours
+    assert vm.sandbox_cgroups(of_the_user=True)
     engine.kill()
-    until(lambda: not ours & set(vm.run(LIST_SANDBOX_CGROUPS).split()), SLOW_S)
+    until_in_guest(lambda: not vm.sandbox_cgroups(of_the_user=True))

@@ -4,8 +4,7 @@ import json
 
 from tests.support.bench import bench
 from tests.support.edge_deployment import EdgeDeployment
-from tests.support.virtual_machine import SLOW_S
-from tests.support.waiting import until
+from tests.support.virtual_machine import until_in_guest
 
 
 def marks(vm, path):
@@ -16,7 +15,7 @@ def switch_on(agent, operator):
     def is_online():
         return [device["status"] for device in operator.call("devices.list").result["devices"]] == ["online"]
 
-    until(is_online, SLOW_S)
+    until_in_guest(is_online)
     agent.call("bench.heat", "supply", {"on": True})
 
 
@@ -29,7 +28,7 @@ def test_the_controllers_unit_confines_it_and_reloads_it(vm, unit):
     assert (vm.run(f"ps -o user= {process}"), int(status["CapBnd"], 16), status["NoNewPrivs"]) == ("reach", 0, "1")
 
     vm.run("systemctl reload reachd")
-    until(lambda: "asked to reload" in unit.log(), SLOW_S)
+    until_in_guest(lambda: "asked to reload" in unit.log())
     assert unit.show("MainPID") == process
 
 
@@ -37,17 +36,19 @@ def test_when_the_controller_crashes_its_local_edge_switches_the_output_off_and_
     path = "/var/lib/reach/supply.marks"
     unit.await_ready()
     with unit.client() as agent, unit.client("operator") as operator:
+        agent.workspace().start(["sleep", "3000"])
         switch_on(agent, operator)
     crashed = unit.show("MainPID")
-    assert marks(vm, path) == ["on"]
+    assert (marks(vm, path), bool(vm.sandbox_cgroups(of_the_user=False))) == (["on"], True)
 
     # With the restart held back, only the edge that was running can have switched it off.
     vm.run("mkdir -p /run/systemd/system/reachd.service.d")
-    hold = "[Service]\nExecStartPre=/bin/sh -c 'until [ -e /run/may-start ]; do sleep 0.2; done'\n"
+    hold = "[Service]\nExecStartPre=/bin/sh -c 'until [ -e /run/may-start ]; do sleep 1; done'\n"
     vm.run("cat > /run/systemd/system/reachd.service.d/hold.conf; systemctl daemon-reload", stdin=hold.encode())
     unit.kill()
-    until(lambda: unit.show("SubState") == "start-pre", SLOW_S)
+    until_in_guest(lambda: unit.show("SubState") == "start-pre")
     assert marks(vm, path) == ["on", "off"]
+    until_in_guest(lambda: not vm.sandbox_cgroups(of_the_user=False))
 
     vm.run("touch /run/may-start")
     unit.await_ready()
@@ -71,9 +72,9 @@ def test_when_an_edge_crashes_systemd_restarts_it_and_it_switches_the_output_off
         switch_on(site.agent, site.operator)
         assert marks(vm, path) == ["on"]
         vm.run("systemctl kill --signal KILL reach-edge")
-        until(lambda: marks(vm, path) == ["on", "off"], SLOW_S)
+        until_in_guest(lambda: marks(vm, path) == ["on", "off"])
 
-        until(lambda: vm.run("journalctl --unit reach-edge").count(": online") == 2, SLOW_S)
+        until_in_guest(lambda: vm.run("journalctl --unit reach-edge").count(": online") == 2)
         switch_on(site.agent, site.operator)
         vm.run("systemctl disable --now reach-edge")
         assert marks(vm, path) == ["on", "off", "on", "off"]

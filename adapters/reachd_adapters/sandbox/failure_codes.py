@@ -18,7 +18,8 @@ FAILURE_CODES = {
     ),
     "language_missing": "The image has no program for the script's language. Use another profile.",
     "sandbox_broken": (
-        "The sandbox did not start. Check that its image has `python3` 3.9 or later and the `preload` modules."
+        "The sandbox did not start. Check that its image has the `preload` modules, and `python3` 3.9 or later in "
+        "a folder that everyone may read. On a slow host, raise the profile's `start_timeout_s`."
     ),
     "sandbox_lost": "The sandbox died or stopped answering during the run.",
 }

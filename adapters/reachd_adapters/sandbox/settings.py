@@ -60,6 +60,13 @@ class EngineSettings(FileModel):
     `processes`, `network` and `host_files`. If one is not enforced, a run fails with `lock_missing` until the profile
     lists it under `waive`.
 
+    **Podman** is used with `kind: docker`, through its socket in `DOCKER_HOST`. Each container adds our syscall list
+    to Podman's own from inside, which needs libseccomp on the controller's machine, and reads its limits from its
+    cgroup. The number of files is bounded only by memory. A profile cannot name a `runtime`. If `containers.conf` adds
+    a volume or a device to every container, `host_files` is absent.
+
+    **Rootless Docker and Podman** can limit memory, CPU time and processes only under cgroup v2 and systemd.
+
     **Docker with gVisor.** A profile selects gVisor with `runtime: runsc`. With a runtime that the controller does not
     know, every isolation control must be waived. gVisor differs from the default runtime, runc, in these ways:
 
@@ -114,7 +121,7 @@ class EngineSettings(FileModel):
     """
 
     kind: Literal["docker", "bubblewrap", "kubernetes"] = "docker"
-    """Which engine to use. `docker` needs Docker 20.10 or later. `bubblewrap` needs bubblewrap 0.7 or later,
+    """Which engine to use. `docker` needs Docker 20.10 or later, or Podman. `bubblewrap` needs bubblewrap 0.7 or later,
     libseccomp and user namespaces. `kubernetes` needs `reachd[kubernetes]`, libseccomp, and a network plugin that
     enforces policies.
     """
