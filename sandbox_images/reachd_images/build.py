@@ -3,10 +3,11 @@
 import hashlib
 import io
 import os
+import re
 import shutil
 import ssl
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ BUILT_IN = ("python", "data", "node")
 _RECIPE_LABEL = "reachd.recipe"
 _TEMPORARY_LABEL = "reachd.temporary"
 _PIP_SETTINGS = ("index-url", "extra-index-url", "trusted-host", "proxy")
+# To apt, a name that ends in a hyphen is a package to remove.
+_DEBIAN_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+](:[a-z0-9]+)?(=[A-Za-z0-9.+:~-]*[A-Za-z0-9])?")
 
 
 class BuildError(Exception):
@@ -65,23 +68,68 @@ class Builder:
         for name in stale:
             base = self._find_base() if name == "python" else self._image("python")
             labels = {_RECIPE_LABEL: _recipe_digest(name)}
-            self._build(name, base, fileobj=io.BytesIO(_recipe(name)), labels=labels, nocache=rebuild)
+            self._build_recipe(name, self._image(name), base, labels=labels, nocache=rebuild)
         return [self._image(name) for name in stale]
 
-    def from_requirements(self, name: str, requirements: Path) -> str:
-        """Build an image that adds a pip requirements file to the Python image, and return its name."""
+    def from_packages(
+        self,
+        name: str,
+        *,
+        apt: Sequence[str] = (),
+        requirements: Path | None = None,
+        on: str = "python",
+        rebuild: bool = False,
+    ) -> str:
+        """Build an image that adds packages to the built-in image `on`, and return its name.
+
+        Debian's packages come first, so that those of the pip requirements file can be compiled against them.
+        """
+        for package in apt:
+            if not _DEBIAN_PACKAGE.fullmatch(package):
+                raise BuildError(f"{package!r} is not the name of a Debian package, such as git or git=1:2.47.3-0.")
+        if requirements and not requirements.is_file():
+            raise BuildError(f"The requirements file {requirements} does not exist.")
+        self.ensure((on,))
+        image, base = self._image(name), self._image(on)
+        if apt:
+            # An image that has only half of what was asked for must not take the name of one that is in use.
+            arguments = {"PACKAGES": " ".join(apt)}
+            base = self._build_recipe("apt", image, base, arguments, is_final=not requirements, nocache=rebuild)
+        if requirements:
+            self._build_recipe("requirements", image, base, requirements=requirements)
+        return image
+
+    def from_dockerfile(self, name: str, dockerfile: Path, *, on: str = "python", rebuild: bool = False) -> str:
+        """Build a Dockerfile in its folder, and return the image's name. Its argument BASE names the image `on`."""
+        if not dockerfile.is_file():
+            raise BuildError(f"The Dockerfile {dockerfile} does not exist.")
+        self.ensure((on,))
+        context = {"path": str(dockerfile.absolute().parent), "dockerfile": dockerfile.name}
+        self._build(self._image(name), self._image(on), nocache=rebuild, **context)
+        return self._image(name)
+
+    def _build_recipe(
+        self,
+        recipe: str,
+        image: str,
+        base: str,
+        arguments: Mapping[str, str] | None = None,
+        requirements: Path | None = None,
+        **options: Any,
+    ) -> str:
+        """Build one of our Dockerfiles, and return the image's id. One with a temporary stage gets pip's settings."""
+        if _TEMPORARY_LABEL.encode() not in _recipe(recipe):
+            return self._build(image, base, arguments, fileobj=io.BytesIO(_recipe(recipe)), **options)
         with tempfile.TemporaryDirectory() as folder:
-            context = Path(folder)
-            shutil.copyfile(requirements, context / "requirements.txt")
-            (context / "Dockerfile").write_bytes(_recipe("requirements"))
+            context, build_id = Path(folder), os.urandom(8).hex()
+            if requirements:
+                shutil.copyfile(requirements, context / "requirements.txt")
+            (context / "Dockerfile").write_bytes(_recipe(recipe))
             _pass_on_pip_settings(context)
-            self.ensure(("python",))
-            build_id = os.urandom(8).hex()
             try:
-                self._build(name, self._image("python"), {"BUILD_ID": build_id}, path=folder)
+                return self._build(image, base, {"BUILD_ID": build_id}, path=folder, **options)
             finally:
                 self._delete_temporary_stage(build_id)
-        return self._image(name)
 
     def _delete_temporary_stage(self, build_id: str) -> None:
         """Delete the layers that hold pip's settings. Docker would keep them, with any password in them."""
@@ -129,13 +177,16 @@ class Builder:
                 raise BuildError(str(error)) from error
             self._client.api.import_image_from_file(str(archive), repository=repository, tag=tag)
 
-    def _build(self, name: str, base: str, arguments: Mapping[str, str] | None = None, **options: Any) -> None:
-        tag = self._image(name)
+    def _build(
+        self, tag: str, base: str, arguments: Mapping[str, str] | None = None, is_final: bool = True, **options: Any
+    ) -> str:
+        """Build an image, and return its id. It is given the tag only if it `is_final`."""
         self._announce(f"Building {tag}")
         printed: list[str] = []
+        image_id = ""
         try:
             for event in self._client.api.build(
-                tag=tag,
+                tag=tag if is_final else None,
                 buildargs={"BASE": base, **(arguments or {})},
                 network_mode="host",
                 rm=True,
@@ -146,10 +197,12 @@ class Builder:
                 for line in filter(None, event.get("stream", "").splitlines()):
                     printed.append(line)
                     self._log(line)
+                image_id = event.get("aux", {}).get("ID", image_id)
                 if "error" in event:
                     raise BuildError("\n".join([f"Building {tag} failed:", *printed[-8:], event["error"]]))
         except (DockerException, OSError) as error:
             raise BuildError(f"Building {tag} failed: {error}") from error
+        return image_id
 
 
 def _pass_on_pip_settings(context: Path) -> None:

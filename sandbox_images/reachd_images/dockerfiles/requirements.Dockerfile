@@ -1,5 +1,5 @@
-# A user's Python packages. BASE is the python image. The build context's pip.conf and certificates stay in the first
-# stage, so the finished image holds no index credentials. The builder finds that stage by its label, and deletes it.
+# A user's Python packages. BASE is a built-in image, with any Debian packages. The context's pip.conf and certificates
+# stay in the first stage, so the image holds no index credentials. The builder finds that stage by its label, and deletes it.
 ARG BASE
 FROM ${BASE} AS packages
 ARG BUILD_ID
