@@ -334,6 +334,34 @@ def test_a_kill_between_a_blob_and_its_record_loses_nothing_acknowledged_and_lea
     ]
 
 
+def test_a_purge_erases_what_a_crash_left_of_its_owners_uploads_and_snapshots(counting):
+    def stalled(user):
+        yield pb.WriteBlobRequest(action="count.add", target="a", user=user, size_bytes=2 * MIB, data=os.urandom(MIB))
+        until(lambda: site.process is None)
+
+    site = counting()
+    with site.start().client() as agent, grpc.insecure_channel(site.address) as channel:
+        tasks = [agent.as_user(user).call("count.add", "a") for user in ("ann", "bob")]
+        write = partial(ReachServiceStub(channel).WriteBlob.future, metadata=[("authorization", site.token())])
+        halves = [write(stalled(user)) for user in ("ann", "bob")]
+        until(lambda: len(files_of(site)) == 2)
+        site.kill()
+        assert all(half.exception() for half in halves)
+    (snapshots := site.folder / "state" / "snapshots").mkdir(exist_ok=True)
+    archives = [snapshots / f"snap-{task.id}.tar" for task in tasks]
+    for archive in archives:  # This simulates the file of a snapshot that its task never recorded.
+        archive.write_bytes(b"half")
+
+    def left_after(action, **args):
+        operator.call(action, args=args)
+        return len(files_of(site)), [archive.exists() for archive in archives]
+
+    with site, site.client("operator") as operator:
+        assert left_after("users.purge", user="ann", principal="operator") == (2, [True, True])
+        assert left_after("users.purge", user="ann") == (1, [False, True])
+        assert left_after("principals.purge", principal="agent") == (0, [False, False])
+
+
 def test_a_reference_cannot_be_made_out_of_another(counting):
     with counting() as site, site.client() as agent:
         victims = upload(site, BYTES)

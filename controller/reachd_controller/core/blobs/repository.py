@@ -6,6 +6,7 @@ at any point therefore leaves at most an object or a row that nothing uses, whic
 """
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Collection
 from contextlib import aclosing, suppress
@@ -19,7 +20,7 @@ from reachd_controller.base.errors import Code, Refusal
 from reachd_controller.core.blobs.spool import Spool
 from reachd_controller.core.blobs.storage import in_thread, storage_faults
 from reachd_controller.core.blobs.storages import storages_of
-from reachd_controller.core.blobs.upload_file import UploadFile, new_digest
+from reachd_controller.core.blobs.upload_file import UploadFile, is_named_for, new_digest
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.model.blob_references import Reference
 from reachd_controller.store import blobs as rows
@@ -43,11 +44,13 @@ class Blobs:
         self._storage = self.storages.blobs
         self._drafts = self._storage.folder
         self._orphans_due_at = 0.0
+        self._arriving: set[str] = set()
 
     async def put(self, owner: Caller, pieces: AsyncIterable[bytes]) -> Reference:
         """Store the bytes, unless this caller has stored the same before. Raises `Refusal`."""
         with storage_faults():
             draft, is_stored = await in_thread(UploadFile, self._drafts, owner), False
+            self._arriving.add(draft.path.name)
             try:
                 await _write(draft, pieces)
                 blob_id, until_us = await in_thread(draft.finish), self._store.now_us() + RESERVED_S * 10**6
@@ -60,6 +63,7 @@ class Blobs:
                     if not await self._store.write(lambda batch: rows.add(batch.connection, row)):
                         await self._storage.delete(row.name)
             finally:
+                self._arriving.discard(draft.path.name)
                 if not is_stored:
                     with suppress(OSError):
                         await asyncio.shield(in_thread(draft.discard))
@@ -152,11 +156,19 @@ class Blobs:
     async def erase_orphans(self) -> None:
         """Erase the objects that have no row, and are too old to belong to an upload in progress."""
         with storage_faults():
-            names = await self._storage.names(older_than_s=RESERVED_S)
-            for start in range(0, len(names), _AT_ONCE):
-                some = set(names[start : start + _AT_ONCE])
-                for name in some - await self._store.read(partial(rows.known_names, names=some)):
-                    await self._storage.delete(name)
+            await self._erase_without_row(await self._storage.names(older_than_s=RESERVED_S))
+
+    async def purge_orphans(self, user: str | None, principal: str | None) -> None:
+        """Erase an owner's objects that have no row, however new, except those that this controller is writing."""
+        with storage_faults():
+            names = set(await self._storage.names(older_than_s=-math.inf)) - self._arriving
+            await self._erase_without_row([name for name in names if is_named_for(name, user, principal)])
+
+    async def _erase_without_row(self, names: list[str]) -> None:
+        for start in range(0, len(names), _AT_ONCE):
+            some = set(names[start : start + _AT_ONCE])
+            for name in some - await self._store.read(partial(rows.known_names, names=some)):
+                await self._storage.delete(name)
 
     async def first_damaged(self) -> BlobRow | None:
         """Read every blob that is in use, and return the first whose bytes are missing or do not match its id."""

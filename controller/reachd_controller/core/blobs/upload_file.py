@@ -15,13 +15,23 @@ def new_digest(owner: Caller) -> "hashlib._Hash":
     return hashlib.sha256(json.dumps(owner).encode())
 
 
+def _tag(name: str) -> str:
+    return hashlib.sha256(json.dumps(name).encode()).hexdigest()[:16]
+
+
+def is_named_for(name: str, user: str | None, principal: str | None) -> bool:
+    """Return whether an object's name shows this user and this principal as its owner. None stands for any."""
+    return (not principal or name[:16] == _tag(principal)) and (user is None or name[16:32] == _tag(user))
+
+
 class UploadFile:
     """The local file of a blob that is being written. Its methods block, so call them in a thread."""
 
     def __init__(self, folder: Path, owner: Caller) -> None:
         for each in (folder.parent.parent, folder.parent, folder):
             each.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.path = folder / os.urandom(16).hex()
+        # The name shows the owner, so that a purge finds a file that a crash has left without a row.
+        self.path = folder / (_tag(owner.principal) + _tag(owner.user) + os.urandom(16).hex())
         self.size_bytes = 0
         self.is_text = True
         """Whether the bytes are UTF-8 without NUL."""

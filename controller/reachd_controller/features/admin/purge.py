@@ -25,7 +25,8 @@ class PurgeHandlers:
         handling=Handling(exempt_from={Guard.FULL_DISK}),
         returns="The counts `payloads_erased`, `snapshots_deleted`, `schedules_deleted` and `tasks_still_open`.",
         details=(
-            "It also closes the user's workspaces, and deletes their notes and snapshots.\n\n"
+            "It also closes the user's workspaces, and deletes their notes, their snapshots, and any upload or "
+            "snapshot of theirs that a crash cut off.\n\n"
             "It erases the arguments and results of tasks that followed from the user's, such as an operator's "
             "undo. In SQLite the bytes are overwritten. A task is spared while it or its parent is open, and is "
             "counted in `tasks_still_open`.\n\n"
@@ -42,7 +43,7 @@ class PurgeHandlers:
         await self._core.forget_user(user, principal)
         files = await self._purge_files(user, principal)
         erased = await erasure.purge_user(self._core.store, by.caller, user, principal, delete_rows)
-        await self._free_erased()
+        await self._free_erased(user, principal)
         return erased | files
 
     @admin_action(
@@ -61,7 +62,7 @@ class PurgeHandlers:
     async def purge_principal(self, by: AdminCaller, principal: str) -> Result:
         files = await self._purge_files(None, principal)
         erased = await erasure.purge_principal(self._core.store, by.caller, principal, by.task_id)
-        await self._free_erased()
+        await self._free_erased(None, principal)
         return erased | files
 
     async def _purge_files(self, user: str | None, principal: str | None) -> dict[str, int]:
@@ -70,9 +71,10 @@ class PurgeHandlers:
             counts |= await each.purge_files(self._core.store, self._core.documents, user, principal)
         return counts
 
-    async def _free_erased(self) -> None:
+    async def _free_erased(self, user: str | None, principal: str | None) -> None:
         try:
             await self._core.documents.blobs.erase_unused()
+            await self._core.documents.blobs.purge_orphans(user, principal)
         finally:
             await self._core.store.forget_erased()
         await self._core.documents.disk.refresh()

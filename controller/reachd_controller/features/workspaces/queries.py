@@ -6,9 +6,10 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from reachd_adapters import Caller
+from reachd_controller.model.task import OPEN as OPEN_TASK_STATES
 from reachd_controller.store.batch import Batch
 from reachd_controller.store.callers import owned_by
-from reachd_controller.store.tables import snapshots, workspaces
+from reachd_controller.store.tables import snapshots, tasks, workspaces
 
 OPEN = "open"
 
@@ -98,6 +99,14 @@ def all_snapshots(connection: Connection, now_us: int) -> list[SnapshotRow]:
     """Return every caller's snapshots that have not expired, oldest first."""
     query = select(snapshots).where(snapshots.c.expires_us > now_us).order_by(snapshots.c.id)
     return [SnapshotRow(*row) for row in connection.execute(query)]
+
+
+def is_left_by_ended_task(connection: Connection, file_name: str, whose: ColumnElement[bool]) -> bool:
+    """Return whether a file is the archive of a matching task that ended without recording its snapshot."""
+    snapshot_id = file_name.removesuffix(".tar")
+    state = connection.scalar(select(tasks.c.state).where(tasks.c.id == snapshot_id.removeprefix("snap-"), whose))
+    is_recorded = connection.scalar(select(snapshots.c.id).where(snapshots.c.id == snapshot_id)) is not None
+    return state is not None and state not in OPEN_TASK_STATES and not is_recorded
 
 
 def snapshot_ids(connection: Connection) -> set[str]:

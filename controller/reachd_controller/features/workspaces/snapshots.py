@@ -1,5 +1,6 @@
 """Snapshots: a workspace's files as a tar archive in the storage. The controller never looks inside one."""
 
+import math
 import os
 from collections import Counter
 from contextlib import aclosing, suppress
@@ -29,7 +30,7 @@ from reachd_controller.model.handling import Guard, Handling
 from reachd_controller.store.batch import Batch
 from reachd_controller.store.callers import of_user
 from reachd_controller.store.store import Store
-from reachd_controller.store.tables import snapshots
+from reachd_controller.store.tables import snapshots, tasks
 from reachd_images.runner.workspace.tree import own_name
 
 
@@ -221,7 +222,18 @@ class Snapshots:
     async def purge(self, user: str | None, principal: str | None) -> int:
         """Delete the snapshots of a user or, if that is None, all of a principal's. Return how many there were."""
         whose = snapshots.c.principal == principal if user is None else of_user(snapshots, user, principal)
-        return await self._delete(whose)
+        count = await self._delete(whose)
+        await self._purge_unfinished(user, principal)
+        return count
+
+    async def _purge_unfinished(self, user: str | None, principal: str | None) -> None:
+        """Delete the archives that an owner's ended tasks have left without a row, as a crash does."""
+        whose = tasks.c.principal == principal if user is None else of_user(tasks, user, principal)
+        with storage_faults():
+            names = set(await self._storage.names(older_than_s=-math.inf))
+            for name in names - set(map(rows.snapshot_file_name, await self._store.read(rows.snapshot_ids))):
+                if await self._store.read(partial(rows.is_left_by_ended_task, file_name=name, whose=whose)):
+                    await self._storage.delete(name)
 
     async def expire(self) -> None:
         """Delete the snapshots that have expired, and any archive that a crash has left without a row."""
