@@ -13,6 +13,7 @@ from reachd_controller.app.backups.relocation import require_nothing_left_behind
 from reachd_controller.app.features import loader
 from reachd_controller.base.errors import SetupError
 from reachd_controller.base.host_memory import HostMemory
+from reachd_controller.config.guards import mask_place
 from reachd_controller.core.blobs.storages import location, storages_of
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.features.secrets.sealed import SealedSecrets
@@ -35,7 +36,7 @@ async def examine(config_path: Path | None) -> list[Check]:
     except SetupError as error:
         return [Check("files", False, str(error))]
     context = rulebook.context(own_id, "doctor")
-    checks = [_check_policy(rulebook), _check_disk(rulebook), _check_memory(rulebook)]
+    checks = [_check_policy(rulebook), _check_disk(rulebook), _check_memory(rulebook), *_exemptions(rulebook)]
     if rulebook.config.storage.s3:
         checks.append(await _check_bucket(rulebook))
     try:
@@ -92,6 +93,16 @@ def _check_policy(rulebook: Rulebook) -> Check:
         not found,
         "\n".join(found) or f"{rulebook.config_path} and its {len(rulebook.policy.rules)} rules are sound",
     )
+
+
+def _exemptions(rulebook: Rulebook) -> list[Check]:
+    """List what each mask has been told to leave alone."""
+    return [
+        Check("masks", True, f"{mask_place(section, pattern)} does not apply to {', '.join(entry.mask.exempt)}")
+        for section, entries in (("actions", rulebook.config.actions), ("targets", rulebook.config.targets))
+        for pattern, entry in entries.items()
+        if entry.mask.exempt
+    ]
 
 
 def _check_disk(rulebook: Rulebook) -> Check:

@@ -25,8 +25,10 @@ class Mask(FileModel):
     A mask applies to results, summaries, errors and streams, before any of them is stored or sent. All the masks that
     match a task apply. A mask on a route or workflow also applies to everything that it may call.
 
-    A wildcard entry does not mask a sandbox. That needs an entry with the exact name of the sandbox's action or
-    profile, or of a route or workflow that calls it. A sandbox's files are never masked.
+    A mask never alters a sandbox's file, because the caller may write it back. Under `detect`, a file that is read or
+    collected is returned only if it is UTF-8 text in which nothing is found. Otherwise the task fails with
+    `masked_content`, as do downloads, snapshots and cells that draw figures. Any mask refuses terminals and
+    `stream: both`.
 
     A workflow's step and an inverse are given earlier results without their masks, so the unmasked result is stored
     too. If such a call's arguments hold masked values, they are shown to its approvers and to whoever may `tasks.read`,
@@ -46,14 +48,23 @@ class Mask(FileModel):
     `email` is a mail address. `card` is a payment card's number with a valid Luhn digit. `identity` is a Chinese
     resident's number with its check digit, or a US social security number with hyphens.
     """
+    exempt: list[str] = []
+    """The exact names of the actions and targets that this mask does not apply to, such as `files.download` or a
+    sandbox profile. Other masks that match them still apply. `reach doctor` lists these exemptions.
+    """
 
     @classmethod
     def union(cls, masks: Sequence["Mask"]) -> Self:
-        """Return a mask that hides everything that any of these hides."""
+        """Return a mask that hides everything that any of these hides, with no exemptions."""
         return cls(
             fields=sorted({field for mask in masks for field in mask.fields}),
             detect=sorted({kind for mask in masks for kind in mask.detect}),
         )
+
+
+def mask_place(section: str, pattern: str) -> str:
+    """Name the mask of an entry under `actions` or `targets`, for a message."""
+    return f'{section}."{pattern}".mask'
 
 
 class Summary(FileModel):

@@ -118,8 +118,9 @@ class Route(FileModel):
     """A target that passes each call on to one of several others.
 
     A route offers the actions that all its choices have, with the first choice's schema. It tries its open choices in
-    order until one succeeds. A choice that fails, is denied or is busy is skipped. A rejection, an expired approval or
-    a cancellation ends the route. When no choice is left, `escalate` is called and the task fails with `route_failed`.
+    order until one succeeds. A choice that fails, is denied or is busy is skipped. A rejection, an expired approval,
+    a cancellation or `masked_content` ends the route. When no choice is left, `escalate` is called and the task fails
+    with `route_failed`.
 
     A call to a route is a parent task, to which the rules for a [workflow's](#workflowsname) parents and children
     apply.

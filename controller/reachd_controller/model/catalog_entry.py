@@ -13,7 +13,7 @@ from reachd_adapters.blobs import is_reference
 from reachd_controller.base.arguments import Arguments, canonical
 from reachd_controller.base.errors import Code, Refusal, shown, suggest
 from reachd_controller.config.config import Config
-from reachd_controller.config.guards import ActionSettings, Mask, TargetSettings
+from reachd_controller.config.guards import ActionSettings, Mask, TargetSettings, mask_place
 from reachd_controller.model.handling import Guard, Handling
 from reachd_controller.policy import globs
 from reachd_controller.policy.decide import PolicyQuery
@@ -92,8 +92,10 @@ class CatalogEntry:
         self._validator = validator or validator_of(action)
 
         self.mask = _NO_MASK
-        self.settings = self._merge_settings(_USUAL_ACTION, config.actions, action.name)
-        self.target_settings = self._merge_settings(_USUAL_TARGET, config.targets, target.name)
+        self.masks: dict[str, Mask] = {}
+        """The masks that `mask` is the union of, by their places in the configuration."""
+        self.settings = self._merge_settings(_USUAL_ACTION, "actions", config.actions, action.name)
+        self.target_settings = self._merge_settings(_USUAL_TARGET, "targets", config.targets, target.name)
         self.timeout_s = self.settings.timeout_s or action.timeout_s or max(_MIN_TIMEOUT_S, 5 * action.expected_s)
         summary, inverse = self.settings.summary, self.settings.inverse
         is_chosen = summary.fields or not action.summary_fields
@@ -151,7 +153,9 @@ class CatalogEntry:
         """Return whether the device's profile exempts this output from halts."""
         return False
 
-    def _merge_settings(self, settings: SettingsT, entries: Mapping[str, SettingsT], name: str) -> SettingsT:
+    def _merge_settings(
+        self, settings: SettingsT, section: str, entries: Mapping[str, SettingsT], name: str
+    ) -> SettingsT:
         """Return the settings for `name`, and add their masks to this entry's.
 
         Wildcards apply in the file's order, and the exact name last. No wildcard applies to administration.
@@ -161,15 +165,17 @@ class CatalogEntry:
             if pattern == name or (globs.matches(pattern, name) and not self.is_administration):
                 entry = entries[pattern]
                 settings = settings.model_copy(update={key: getattr(entry, key) for key in entry.model_fields_set})
-                self._add_mask(entry.mask, by_name=pattern == name)
+                if entry.mask.fields or entry.mask.detect:
+                    self._add_mask(entry.mask, mask_place(section, pattern))
         return settings
 
-    def _add_mask(self, mask: Mask, by_name: bool) -> None:
+    def _add_mask(self, mask: Mask, place: str) -> None:
         """Add a mask to this entry and to all that it may call, because a caller can read its tasks' children."""
-        if (mask.fields or mask.detect) and (by_name or self.handling.masked_by_wildcards):
+        if self.action.name not in mask.exempt and self.target.name not in mask.exempt:
+            self.masks[place] = mask
             self.mask = Mask.union([self.mask, mask])
             for child in self.children:
-                child._add_mask(mask, by_name)
+                child._add_mask(mask, place)
 
     def accept(self, parsed: Mapping[str, Any]) -> Arguments:
         """Return the arguments with their defaults filled in, validated and frozen. Raises `Refusal`."""

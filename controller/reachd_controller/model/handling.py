@@ -80,8 +80,6 @@ class Handling:
     """Whether a route may include it."""
     in_open_sandbox: bool = False
     """Whether it acts in an existing sandbox. It then needs no more memory, and may succeed once that changes."""
-    masked_by_wildcards: bool = True
-    """If false, only a mask that names the action or its target exactly applies to it."""
     accepts_concealed: bool = True
     """If false, it refuses values that were masked in an earlier result, because it would list them later."""
     harmless_while_pending: bool = False

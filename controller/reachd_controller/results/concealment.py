@@ -31,7 +31,7 @@ def fill(
     if not names:
         return args, ""
     masks = [*_masks_within(source), *([Mask(**json.loads(inherited)["mask"])] if inherited else [])]
-    return args, json.dumps({"args": names, "mask": Mask.union(masks).model_dump()})
+    return args, json.dumps({"args": names, "mask": Mask.union(masks).model_dump(exclude={"exempt"})})
 
 
 def _masks_within(entry: CatalogEntry) -> Iterable[Mask]:

@@ -8,9 +8,10 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 
-_MAX_MATCH_BYTES = 512  # The length of the longest match, with the bytes that it looks at on either side.
+MAX_MATCH_BYTES = 512  # The length of the longest match, with the bytes that it looks at on either side.
 _CONTEXT_BYTES = 2
 _BEFORE, _AFTER = rb"(?<![0-9A-Za-z])(?<![0-9]\.)", rb"(?![0-9A-Za-z]|\.[0-9])"
+_PART_OF_A_VALUE = re.compile(r"\A(?=[\w.%+@ ()/-])[\w.%+@-]*[\d ()./+-]*", re.ASCII)
 
 
 def _passes_luhn(text: bytes) -> bool:
@@ -51,6 +52,16 @@ def _compiled(
     return re.compile(b"|".join(pattern.pattern for _, pattern, _ in forms) or rb"(?!)"), forms
 
 
+def hide_cut_start(text: str, label: str) -> str:
+    """Replace the start of a text that follows a cut, if it could be a part of a value. No detector finds a part."""
+    return _PART_OF_A_VALUE.sub(label, text, count=1)
+
+
+def hide_cut_end(text: str, label: str) -> str:
+    """Replace the end of a text that comes before a cut, if it could be a part of a value."""
+    return hide_cut_start(text[::-1], label[::-1])[::-1]
+
+
 class Scanner:
     """Replaces personal data of the given kinds in a stream with labels such as `[email]`."""
 
@@ -62,7 +73,7 @@ class Scanner:
     def feed(self, data: bytes, *, last: bool = False) -> bytes:
         """Take the next bytes, and return the masked bytes that are final. With `last`, nothing is held back."""
         text, at = self._held + data, self._done
-        settled = len(text) if last else max(text.rfind(b"\n") + 1, len(text) - _MAX_MATCH_BYTES)
+        settled = len(text) if last else max(text.rfind(b"\n") + 1, len(text) - MAX_MATCH_BYTES)
         pieces, search_from = [], at
         while (found := self._any.search(text, search_from)) and (start := found.start()) < settled:
             search_from = start + 1

@@ -12,6 +12,7 @@ class Literals:
     def __init__(self, values: Iterable[str]) -> None:
         self._values = {value.encode(errors="surrogatepass") for value in values if value}
         self._prefix_bytes = min([_PREFIX_BYTES, *map(len, self._values)])
+        self.max_bytes = max(map(len, self._values), default=0)
         lengths: dict[bytes, set[int]] = {}
         for value in self._values:
             lengths.setdefault(value[: self._prefix_bytes], set()).add(len(value))
@@ -19,6 +20,9 @@ class Literals:
 
     def __bool__(self) -> bool:
         return bool(self._values)
+
+    def occurs_in(self, data: bytes) -> bool:
+        return any(self._occurrences(data))
 
     def replace(self, data: bytes, replacement: bytes) -> bytes:
         """Replace each occurrence of a value. Occurrences that overlap are replaced as one."""

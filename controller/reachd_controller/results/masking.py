@@ -1,7 +1,7 @@
 """Masks a task's result, message and streams."""
 
 import base64
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +9,11 @@ from reachd_controller.config.guards import Mask
 from reachd_controller.results.detectors import Scanner
 from reachd_controller.results.literals import Literals
 
-_HIDDEN = "[masked]"
+HIDDEN = "[masked]"
+
+
+class CheckedValue(dict[str, Any]):
+    """A reference to a blob whose bytes have passed the mask. Masking its members would only break it."""
 
 
 class Masker:
@@ -30,14 +34,35 @@ class Masker:
     def message(self, message: str, *sources: Any) -> str:
         """Mask a message. It has no fields, so the values that masked fields have in `sources` are removed from it."""
         secrets = Literals(self._secrets(sources, ""))
-        return self._text(secrets.replace(message.encode(errors="replace"), _HIDDEN.encode()).decode())
+        return self._text(secrets.replace(message.encode(errors="replace"), HIDDEN.encode()).decode())
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether it looks inside text and bytes, and not only at the names of fields."""
+        return bool(self._kinds or self._hidden)
+
+    def hides_field(self, path: str) -> bool:
+        """Return whether the field at this dotted path of a result is hidden."""
+        return self._is_masked(f".{path.lower()}")
+
+    def finds_in(self, pieces: Iterable[bytes]) -> bool:
+        """Return whether masking would change these bytes, wherever they are cut into pieces."""
+        scanner, unconfirmed, overlap = Scanner(self._kinds), b"", b""
+        for piece in pieces:
+            unconfirmed, masked = unconfirmed + piece, scanner.feed(piece)
+            if not unconfirmed.startswith(masked) or self._hidden.occurs_in(overlap := overlap + piece):
+                return True
+            unconfirmed, overlap = unconfirmed[len(masked) :], overlap[-self._hidden.max_bytes - 1 :]
+        return scanner.feed(b"", last=True) != unconfirmed
 
     def _is_masked(self, path: str) -> bool:
         return any(path.endswith(field) for field in self._fields)
 
     def _value(self, value: Any, path: str) -> Any:
         if self._is_masked(path):
-            return _HIDDEN
+            return HIDDEN
+        if isinstance(value, CheckedValue):
+            return value
         if isinstance(value, Mapping):
             return self._bytes(value) or self._object(self._table(value, path), path)
         if isinstance(value, list | tuple):
@@ -55,7 +80,7 @@ class Masker:
 
         def hide(row: Any) -> Any:
             is_a_list = isinstance(row, list | tuple)
-            return [_HIDDEN if at in masked else cell for at, cell in enumerate(row)] if is_a_list else row
+            return [HIDDEN if at in masked else cell for at, cell in enumerate(row)] if is_a_list else row
 
         return {**value, "rows": [hide(row) for row in rows]} if masked else value
 
@@ -74,11 +99,11 @@ class Masker:
         return None
 
     def _text(self, text: str) -> str:
-        return self._scan(text.encode()).decode() if self._kinds or self._hidden else text
+        return self._scan(text.encode()).decode() if self.reads_text else text
 
     def _scan(self, data: bytes) -> bytes:
         data = Scanner(self._kinds).feed(data, last=True)
-        return self._hidden.replace(data, _HIDDEN.encode())
+        return self._hidden.replace(data, HIDDEN.encode())
 
     def _secrets(self, value: Any, path: str, inside: bool = False) -> Iterator[str]:
         """Yield the text of each value within a masked field. `inside` treats the whole value as masked."""
@@ -90,14 +115,14 @@ class Masker:
             for element in value:
                 yield from self._secrets(element, path, inside)
         elif inside and type(value) in (str, int, float) and len(str(value)) > 2:
-            yield str(value).strip() or _HIDDEN
+            yield str(value).strip() or HIDDEN
 
     def streams(self, emit: Callable[[str, bytes], None]) -> "MaskedStreams":
         """Return a filter that masks streamed output before it goes to `emit`.
 
         If there are hidden values, nothing is streamed, and the output comes only with the result.
         """
-        return MaskedStreams(self._kinds, lambda name: bool(self._hidden) or self._is_masked(f".{name.lower()}"), emit)
+        return MaskedStreams(self._kinds, lambda name: bool(self._hidden) or self.hides_field(name), emit)
 
 
 class MaskedStreams:

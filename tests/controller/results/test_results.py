@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reachd import Denied, Output, TaskFailed
+from reachd import Denied, TaskFailed
 from reachd_controller.config.guards import Mask, Summary
 from reachd_controller.results.detectors import Scanner
 from reachd_controller.results.masking import Masker
 from reachd_controller.results.summary import encode, summarise
 from tests.support.counter import COUNT, effects
-from tests.support.installation import NO_SANDBOXES, Installation, rule
+from tests.support.installation import rule
 
 pytestmark = pytest.mark.heavy
 ALL = ["phone", "email", "card", "identity"]
@@ -184,30 +184,15 @@ def test_what_was_masked_cannot_be_passed_to_a_schedule_whose_list_would_show_it
         assert agent.call("schedules.list").result["schedules"] == []
 
 
-def test_sandboxes_are_masked_only_when_asked_and_their_files_never(tmp_path):
-    code = r"echo ann@example.com > note; printf '\377ann@exa'; sleep 0.1; echo mple.com"
-    mask = {"mask": {"detect": ALL}}
-    args = {"code": code, "language": "bash", "collect": ["note"]}
-    flow = {"description": "Run.", "steps": [{"id": "s", "action": "sandbox.run", "target": "python", "args": args}]}
-    with (
-        Installation(
-            tmp_path,
-            profiles=NO_SANDBOXES | {"python": {}},
-            targets={"*": mask},
-            workflows={"flow": flow},
-            rules=[rule("flow", ["flow"])],
-        ) as site,
-        site.client() as agent,
-    ):
-        assert agent.run(code, language="bash").stdout_bytes == b"\xffann@example.com\n"
-        site.configure(targets={"workflows": mask})
-        assert agent.call("flow").result["steps"]["s"]["files"] == {"note": "ann@example.com\n"}
-        site.configure(targets={"python": mask})
-        pieces = []
-        result = agent.run(code, language="bash", collect=["note"], on_output=pieces.append)
-        summary = json.loads(agent.task(result.task_id).summary)
-    assert (result.stdout_bytes, result.files) == (b"\xff[email]\n", {"note": b"ann@example.com\n"})
-    assert (pieces, summary["exit_code"], "wall_ms" in summary) == ([Output("stdout", b"\xff[email]\n")], 0, False)
+@given(st.integers(1, 40))
+def test_a_value_is_found_in_a_file_wherever_the_file_is_cut(size):
+    def finds(masker, text):
+        return masker.finds_in(text[start : start + size] for start in range(0, len(text), size))
+
+    for masker in (Masker(Mask(detect=ALL)), Masker(Mask(), hidden=["ann@example.com"])):
+        assert finds(masker, b"one\nto ann@example.com")
+        assert finds(masker, b"ann@example.com\n" + b"x " * 400)
+        assert not finds(masker, b"one\nto [email] ann@ example.com" * 30)
 
 
 @pytest.mark.parametrize("count", [3, 100, 101, 5000])

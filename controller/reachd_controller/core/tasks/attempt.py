@@ -13,14 +13,16 @@ from reachd_controller.core.authorize import AuthorizedRequest
 from reachd_controller.core.blobs.results import AttemptBlobs
 from reachd_controller.core.lifecycle.active_task import ActiveTask
 from reachd_controller.core.lifecycle.execution import Execute, Execution
+from reachd_controller.core.tasks.masked_blobs import MaskedBlobs
 from reachd_controller.core.visibility import Visibility
 from reachd_controller.model import blob_references, trace
 from reachd_controller.model.catalog_entry import CatalogEntry
 from reachd_controller.model.outcome import CHILD_UNKNOWN, Outcome, ParentResult
 from reachd_controller.model.task import State, Task
 from reachd_controller.results.concealment import masker_for
-from reachd_controller.results.masking import Masker
+from reachd_controller.results.masking import HIDDEN, Masker
 from reachd_controller.results.summary import encode, summarise
+from reachd_controller.results.withholding import withheld
 
 MAX_RESULT_BYTES = 256 * 1024 * 1024
 _MAX_MESSAGE = 2000
@@ -35,6 +37,7 @@ async def run_attempt(
     entry = authorized.entry
     masker = masker_for(entry, task.concealed, authorized.args.value)
     streams = masker.streams(active.emit) if masker else None
+    masked_blobs = MaskedBlobs(blobs, masker) if masker and masker.reads_text else None
     attempt = Attempt(
         task_id=task.id,
         number=task.attempt,
@@ -43,7 +46,7 @@ async def run_attempt(
         target=task.target,
         args=authorized.args.value,
         emit=streams.emit if streams else active.emit,
-        blobs=blobs,
+        blobs=masked_blobs or blobs,
         masked_fields=tuple(entry.mask.fields),
         traceparent=trace.traceparent(task.trace, task.id, authorized.rulebook.config.telemetry.share),
     )
@@ -54,6 +57,9 @@ async def run_attempt(
         result, failure = await _execute_within_limits(execute, Execution(attempt, task, authorized, active), now_us)
     if streams:
         streams.close()
+    if masked_blobs and masked_blobs.objection and not failure:
+        cause = f"It ran, but a file {masked_blobs.objection}. Each such file is {HIDDEN} in the result."
+        failure = withheld(entry, cause, has_run=True)
 
     state = State.RUNNING if isinstance(result, Pending) else State.SUCCEEDED
     outcome = Outcome(state, attempt.usage, time.monotonic() - started_at, milestones=active.take_milestones())

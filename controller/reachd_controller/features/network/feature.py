@@ -22,7 +22,6 @@ _HANDLING = Handling(
     layer="sandbox",
     routable=False,
     in_open_sandbox=True,
-    masked_by_wildcards=False,
 )
 
 

@@ -70,6 +70,7 @@ def _check_settings(catalog: Catalog, config: Config) -> None:
     A typo would silently leave a mask or limit unapplied.
     """
     known = catalog.names()
+    exemptible = known["action"].union(BUILT_IN, known["target"])
     for section, entries, names in (
         ("actions", config.actions, known["action"].union(BUILT_IN)),
         ("targets", config.targets, known["target"]),
@@ -77,6 +78,10 @@ def _check_settings(catalog: Catalog, config: Config) -> None:
         for pattern in entries:
             if "*" not in pattern and pattern not in names:
                 raise LocatedError([section, pattern], f"nothing has this name. {suggest(pattern, names)}")
+            for name in entries[pattern].mask.exempt:
+                if name not in exemptible:
+                    fault = f"no action or target is called {name}. {suggest(name, exemptible)}"
+                    raise LocatedError([section, pattern, "mask", "exempt"], fault)
     for pattern, settings in config.actions.items():
         undone = sorted(name for name in known["action"] if settings.inverse and globs.matches(pattern, name))
         for entry in (entry for name in undone for entry in catalog.entries_of(name)):

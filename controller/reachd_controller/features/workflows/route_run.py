@@ -12,6 +12,7 @@ from reachd_controller.core.request import ESCALATE
 from reachd_controller.model.task import State, Task
 from reachd_controller.policy.rules import PRIORITIES
 from reachd_controller.results import concealment
+from reachd_controller.results.withholding import MASKED_CONTENT
 
 
 def order(route: Route, task: Task) -> list[int]:
@@ -52,7 +53,8 @@ async def run(child_runner: ChildRunner, route: Route) -> Mapping[str, Any]:
         if child.task.error_code in (
             "rejected",
             "approval_expired",
-        ):  # A rejected or expired approval must not be bypassed by trying another choice.
+            MASKED_CONTENT,
+        ):  # A mask, or a rejected or expired approval, must not be bypassed by trying another choice.
             raise Failure(child.task.error_code, child.payload.message or "", may_have_happened=False)
         failures.append(f"{entry.target.name} {describe_child(child)[:300]}")
 

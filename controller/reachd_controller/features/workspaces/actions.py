@@ -23,7 +23,7 @@ _IDLE_S, _LIFETIME_S = 1800, 4 * 3600
 _MAX_PATH_BYTES, _MAX_NAME_BYTES = 4096, 255
 _RUN_FIELDS = ("ended", "exit_code", "stdout", "stderr", "truncated")
 _EVAL_FIELDS = ("ended", "value", "error", "stdout", "stderr", "figures", "state_kept", "new_interpreter")
-_UNMASKED = (
+_UNMASKED = (  # `Masks` checks `content` and `figures`, which must not be altered.
     *("id", "content", "figures", "sha256", "input", "output", "created_at", "expires_at", "modified_at"),
     *("size_bytes", "peak_memory_bytes", "stdout_size_bytes", "stderr_size_bytes"),
 )

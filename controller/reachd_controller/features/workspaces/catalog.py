@@ -13,7 +13,7 @@ from reachd_controller.model.catalog_entry import CatalogEntry
 from reachd_controller.model.handling import Guard, Handling, Placement, QueueName
 
 WORKSPACES = "workspaces"
-_RUN = Handling(layer="sandbox", masked_by_wildcards=False)
+_RUN = Handling(layer="sandbox")
 _CREATE = replace(_RUN, runs_on=Placement.CALLERS_CONTROLLER, routable=False)
 _IN_A_WORKSPACE = replace(_CREATE, in_open_sandbox=True, exempt_from={Guard.BREAKER})
 """A failure inside one workspace says nothing about its profile, so no breaker counts it."""

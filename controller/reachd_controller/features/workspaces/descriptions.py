@@ -24,7 +24,8 @@ RETURNS = {
         "as in `sandbox.run`.\n"
         "- `error` has the `type`, `message`, `line` and `traceback` of an exception. An exception loses no "
         "variable.\n"
-        "- `figures` are matplotlib's figures, as PNG.\n"
+        "- `figures` are matplotlib's figures, as PNG. Under a mask with `detect`, they are left out and the task "
+        "fails with `masked_content`.\n"
         "- `tables` are the data frames and series that end the cell or are given to `display`. Each is cut to "
         "50 rows by 50 columns, and gives its true size.\n"
         "- `displays_truncated` says that there were over 20 figures or tables, or over 8 MiB of them.\n"
@@ -90,7 +91,7 @@ DETAILS = {
         "variable. Modes are kept, except that a folder is always open to its owner. A file that a job is "
         "writing is saved as it is at that moment.\n\n"
         "A snapshot is kept in the controller's storage, outlives the controller, and is in each backup. The "
-        "`workspaces` section of the configuration sets the quotas."
+        "`workspaces` section of the configuration sets the quotas. A mask with `detect` refuses snapshots."
     ),
     "workspace.run": (
         "The script gets a new interpreter, with nothing preloaded, and its `code` may be 1 MiB. In every other "
@@ -126,8 +127,8 @@ DETAILS = {
     ),
     "processes.list": "A workspace remembers the last 32 processes that have ended.",
     "processes.logs": (
-        "The last 128 KiB of each stream are kept. Where a mask applies, the logs of a running process come in "
-        "whole lines."
+        "The last 128 KiB of each stream are kept. Where a mask applies, the logs come in whole lines, and "
+        "a line whose start is missing is left out."
     ),
     "processes.kill": ("`KILL` ends the process and all that it has started. Any other `signal` only asks it to end."),
     "files.read": (
@@ -138,7 +139,9 @@ DETAILS = {
         "and 64 folders deep. Names that begin with `.reach-` are reserved.\n"
         "- **No link is followed**, so an operation acts on the path that policy checked, whatever jobs do "
         "meanwhile.\n"
-        "- A write, copy or upload that fails leaves what was there. The content of files is never masked.\n"
+        "- A write, copy or upload that fails leaves what was there.\n"
+        "- A mask never alters a file. Under one with `detect`, a read fails with `masked_content` unless it gives "
+        "UTF-8 text in which nothing is found, and so does every download. A search's matches are masked.\n"
         "- In a rule's `paths`, `reports/**` matches a folder and everything in it, and `reports` matches only "
         "the folder itself. A rule applies only to the actions that it names, so name all of them in a `deny`.\n"
         "- An operation on a folder is checked for each path under it. Lists, searches and downloads leave out "

@@ -39,6 +39,10 @@ FAILURE_CODES = {
     "many_matches": ("The file has the passage more than once. Give more of the text around it, or set `every`."),
     "bad_pattern": "The search text is not a valid Python regular expression.",
     "bad_archive": ("The archive is damaged, or holds something that may not be unpacked. Nothing was unpacked."),
+    "masked_content": (
+        "A mask applies, and a file, figure, download or snapshot holds a masked value or cannot be checked for one. "
+        "The message names the mask, whose `exempt` can allow it."
+    ),
     "file_changed": "A file shrank while it was being sent. Try again.",
     "stream_cut": ("A stream ended early, or its caller fell silent. An upload leaves the old file in place."),
 }

@@ -10,6 +10,7 @@ from typing import Any
 from reachd_adapters import Failure
 from reachd_adapters.failures import declined
 from reachd_adapters.sandbox.adapter import SandboxAdapter
+from reachd_adapters.sandbox.profile import Profile
 from reachd_controller.base.errors import Refusal
 from reachd_controller.base.periodic import Job
 from reachd_controller.config.adapters import SANDBOX, AdapterSetup
@@ -25,8 +26,10 @@ from reachd_controller.features.network.feature import NetworkFeature
 from reachd_controller.features.services.feature import ServicesFeature
 from reachd_controller.features.workspaces.actions import CREATE, EVAL, START, TERMINAL
 from reachd_controller.features.workspaces.catalog import WORKSPACES, add_profiles
+from reachd_controller.features.workspaces.cuts import OutputCuts
 from reachd_controller.features.workspaces.files import Files
 from reachd_controller.features.workspaces.jobs import Jobs
+from reachd_controller.features.workspaces.masks import Masks
 from reachd_controller.features.workspaces.queries import WorkspaceRow, forget_workspaces
 from reachd_controller.features.workspaces.registry import Registry
 from reachd_controller.features.workspaces.snapshots import Snapshots
@@ -71,6 +74,25 @@ class WorkspacesFeature(Feature):
         await self.registry.close()
 
     async def execute(self, execution: Execution) -> Result:
+        if not Masks(execution).read_text:
+            return await self._execute(execution)
+        cuts = OutputCuts((await self._profile_of(execution)).output_kb * 1024, execution.attempt.emit)
+        try:
+            result = await self._execute(execution._replace(attempt=replace(execution.attempt, emit=cuts.emit)))
+        except Failure as failure:
+            failure.result = failure.result and cuts.finish(failure.result)
+            raise
+        return cuts.finish(result)
+
+    async def _profile_of(self, execution: Execution) -> Profile:
+        """Return the profile that the task runs under. A workspace keeps the one that it was created with."""
+        if reference := execution.attempt.args.get("workspace"):
+            workspace = await self.registry.find(execution.task.caller, reference)
+            if isinstance(workspace, Workspace):
+                return workspace.sandbox.profile
+        return self._adapters.sandboxes.pool(execution.task.target).profile
+
+    async def _execute(self, execution: Execution) -> Result:
         action, sandboxes = execution.task.action, self._adapters.sandboxes
         try:
             if action == "sandbox.run":
@@ -153,6 +175,7 @@ class WorkspacesFeature(Feature):
         task = execution.task
         namespace, _, verb = task.action.partition(".")
         if task.action == "workspace.snapshot":
+            Masks(execution).require_unchecked_files("A snapshot")
             return await self.snapshots.take(self._core.rulebook, workspace, f"snap-{task.id}", args.get("name"))
         if task.action == "workspace.extend":
             await self.registry.extend(workspace, args["lifetime_s"])

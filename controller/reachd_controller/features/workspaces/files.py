@@ -10,10 +10,13 @@ from reachd_controller.base.errors import shown
 from reachd_controller.core.lifecycle.execution import Execution
 from reachd_controller.core.lifecycle.task_stream import TaskStream
 from reachd_controller.features.workspaces.actions import TRANSFER_S
+from reachd_controller.features.workspaces.masks import Masks
 from reachd_controller.features.workspaces.scope import Scope
 from reachd_controller.features.workspaces.workspace import TRANSFER_WINDOW_BYTES, Workspace
+from reachd_controller.results.detectors import MAX_MATCH_BYTES
 from reachd_images.runner.workspace.tree import own_name
 
+_EXCERPT_CHARACTERS = 400  # The runner cuts a longer line that matches a search to this length.
 Result = Mapping[str, Any]
 Data = str | Mapping[str, str]
 
@@ -25,6 +28,7 @@ class Files:
         self._workspace = workspace
         self._active = execution.active
         self._scope = Scope(workspace, execution.authorized)
+        self._masks = Masks(execution)
 
     async def _request(self, operation: str, content: Data | None = None, **options: Any) -> Result:
         return (
@@ -38,8 +42,22 @@ class Files:
         ).fields
 
     async def read(self, path: str, **span: float) -> Result:
-        about, content = await self._workspace.request("read", None, path=path, **{key: int(span[key]) for key in span})
+        try:
+            about, content = await self._read(path, **{key: int(span[key]) for key in span})
+        except Failure as failure:
+            if failure.code == "too_large" and not span:  # The SDK would download it, and so get past this mask.
+                self._masks.require_unchecked_files(f"{shown(path)} must be read in ranges, because a download")
+            raise
+        before = after = b""
+        if span and self._masks.read_text:
+            start, margin = about["offset"], min(about["offset"], MAX_MATCH_BYTES)
+            _, before = await self._read(path, offset=start - margin, length=margin)
+            _, after = await self._read(path, offset=start + len(content), length=MAX_MATCH_BYTES)
+        await self._masks.require_content(path, before, content, after)
         return {"content": json_bytes.encode(content), **about}
+
+    async def _read(self, path: str, **span: int) -> Message:
+        return await self._workspace.request("read", None, path=path, **span)
 
     async def write(self, **options: Any) -> Result:
         return await self._request("write", **options)
@@ -65,9 +83,13 @@ class Files:
         )
 
     async def search(self, path: str, limit: int, **options: Any) -> Result:
-        return await self._run_job(
+        found = await self._run_job(
             "search", path=path, limit=int(limit), only=await self._scope.readable(path), **options
         )
+        for match in found["matches"]:
+            if len(match["text"]) >= _EXCERPT_CHARACTERS:
+                match["text"] = self._masks.excerpt(match["text"])
+        return found
 
     async def move(self, path: tuple[str, str], overwrite: bool) -> Result:
         await self._scope.require_tree(*path)
@@ -114,6 +136,7 @@ class Files:
         return {"files": received["files"], "input": stream.input.reading()}
 
     async def download(self, path: str) -> Result:
+        self._masks.require_unchecked_files("A download")
         only = await self._scope.readable(path)
         channel = self._workspace.start_operation(
             "download", None, TRANSFER_WINDOW_BYTES, path=path, is_exact=False, only=only

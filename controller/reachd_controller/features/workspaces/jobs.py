@@ -11,9 +11,9 @@ from reachd_adapters.failures import declined
 from reachd_adapters.sandbox.channels import Channel
 from reachd_adapters.sandbox.profile import LANGUAGES
 from reachd_adapters.sandbox.report import Done, Report, unless_cancelled
-from reachd_controller.base.errors import Code
 from reachd_controller.core.lifecycle.execution import Execution
 from reachd_controller.core.lifecycle.task_stream import TaskStream
+from reachd_controller.features.workspaces.masks import Masks
 from reachd_controller.features.workspaces.workspace import Workspace
 from reachd_images.runner import frames
 
@@ -57,8 +57,8 @@ class Jobs:
 
     def __init__(self, workspace: Workspace, execution: Execution) -> None:
         self._workspace = workspace
-        self._attempt, self._task, authorized, self._active = execution
-        self._is_masked = bool(authorized.entry.mask.fields or authorized.entry.mask.detect or self._task.concealed)
+        self._attempt, self._task, _, self._active = execution
+        self._masks = Masks(execution)
 
     async def run(self, code: str, language: str, args: Sequence[str], **options: Any) -> Result:
         self._workspace.sandbox.require(LANGUAGES[language].program)
@@ -81,8 +81,8 @@ class Jobs:
         terminal: Mapping[str, int] | None = None,
     ) -> Result:
         """Run a program to its end. `run` and `terminal` call this too, with `code` and `script` or with `terminal`."""
-        if stream == "both" and self._is_masked:
-            raise declined(Code.POLICY_DENIED, "This profile's output is masked, and so cannot be streamed as it is.")
+        if stream == "both":
+            self._masks.require_raw_stream()
         what = {"argv": argv, "cwd": cwd, "env": dict(env), **(script or {})}
         how = {"timeout_s": timeout_s, "streams_output": stream == "both", "terminal": terminal}
         channel = self._workspace.start_operation("command", code, what=what, **how)  # type: ignore[arg-type]
@@ -117,7 +117,9 @@ class Jobs:
         except ValidationError:
             raise declined("workspace_error", "The cell wrote over the interpreter's answer.") from None
         self._attempt.usage.fruitless = bool(cell.error) or how["ended"] != "exited"
-        return unless_cancelled(cell.model_dump() | {key: output[key] for key in _OUTPUT_FIELDS} | state)
+        return unless_cancelled(
+            self._masks.cell(cell.model_dump() | {key: output[key] for key in _OUTPUT_FIELDS} | state)
+        )
 
     async def start(self, argv: Sequence[str], cwd: str, env: Mapping[str, str], timeout_s: float) -> Result:
         what = {"argv": argv, "cwd": cwd, "env": dict(env)}
@@ -130,10 +132,15 @@ class Jobs:
 
     async def logs(self, process: str, stdout_offset: int, stderr_offset: int) -> Result:
         offsets = {"stdout_offset": int(stdout_offset), "stderr_offset": int(stderr_offset)}
-        status, both = await self._workspace.request("logs", None, process=process, **offsets)
+        # Half a value would pass a mask, so masked logs come in whole lines. One byte more shows where a line begins.
+        asked = {key: max(0, offset - 1) for key, offset in offsets.items()} if self._masks.apply else offsets
+        status, both = await self._workspace.request("logs", None, process=process, **asked)
         cut = status.pop("stdout_kept_bytes")
         logs = {"stdout": both[:cut], "stderr": both[cut:]}
-        for name in logs if self._is_masked and status["running"] else ():  # Half a value would pass the mask.
+        for name in logs if self._masks.apply else ():
+            if offsets[f"{name}_offset"] or len(logs[name]) < status[f"{name}_size_bytes"]:
+                logs[name] = logs[name].partition(b"\n")[2]
+        for name in logs if self._masks.apply and status["running"] else ():
             whole_lines = logs[name][: logs[name].rfind(b"\n") + 1]
             status[f"{name}_size_bytes"] -= len(logs[name]) - len(whole_lines)
             logs[name] = whole_lines
