@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
+from reachd._escaping import visible
+from reachd_cli import operating_system
 from reachd_cli.connection import AsUser, EnvFile, TaskId, admin_session, call_admin
 from reachd_cli.paging import read_pages, warn_of_more
 from reachd_cli.terminal import AsJson, caller_of, local_time, pretty_json, print_json, print_table
-from reachd_controller.base.escaping import visible
 
 
 def approvals(
@@ -49,7 +50,7 @@ def approve(
 
     On a terminal, the task is shown first and you are asked. You cannot approve your own request.
     """
-    if not (yes or as_json) and sys.stdin.isatty() and sys.stdout.isatty():
+    if not (yes or as_json) and operating_system.is_terminal(sys.stdin) and operating_system.is_terminal(sys.stdout):
         _show(call_admin(env_file, None, "approvals.read", user, task_id=task_id))
         typer.confirm("Approve?", abort=True)
     decided = call_admin(env_file, None, "approvals.approve", user, task_id=task_id)

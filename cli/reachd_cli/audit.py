@@ -11,8 +11,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from reachd import Output
-from reachd_cli import audit_formats
+from reachd import Output, _data
+from reachd._escaping import visible
+from reachd_cli import audit_formats, controller_package
 from reachd_cli.connection import AdminCall, EnvFile, LocalConfig, admin_session, call_admin
 from reachd_cli.paging import warn_of_more
 from reachd_cli.terminal import (
@@ -26,7 +27,6 @@ from reachd_cli.terminal import (
     print_table,
     summarize_detail,
 )
-from reachd_controller.base.escaping import visible
 
 app = typer.Typer(help="Search, export and verify the audit log.", no_args_is_help=True)
 _PAGE_SIZE, _WAIT_S = 1000, 50
@@ -40,7 +40,11 @@ def _parse_time(text: str | None) -> str | None:
     try:
         if ago := re.fullmatch(r"(\d+)([smhd])", text):
             return (datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})).isoformat()
-        return datetime.fromisoformat(text).astimezone().isoformat()
+        moment = datetime.fromisoformat(text)
+        try:
+            return moment.astimezone().isoformat()
+        except OSError:  # Windows knows no local time until a day into 1970, so today's offset serves.
+            return moment.replace(tzinfo=moment.tzinfo or datetime.now().astimezone().tzinfo).isoformat()
     except (ValueError, OverflowError):
         raise typer.BadParameter("write a time such as 2026-03-01 or 2026-03-01T14:30, or an age such as 2h") from None
 
@@ -205,11 +209,8 @@ def version(
     env_file: EnvFile = None,
 ) -> None:
     """Print a policy or catalog that was once in force."""
-    from reachd_adapters import json_bytes
-
-    forward_output(
-        Output("stdout", json_bytes.decode(call_admin(env_file, config, "audit.version", digest=digest)["content"]))
-    )
+    content = call_admin(env_file, config, "audit.version", digest=digest)["content"]
+    forward_output(Output("stdout", _data.decode(content)))
 
 
 @app.command()
@@ -256,15 +257,13 @@ def verify(
 
     A restored backup lacks the records after it, so later checkpoints do not match it.
     """
-    from reachd_controller.features.audit import checkpoints
-
     if bool(file or kept) != bool(key):
         raise CommandError(
             "--key goes with an export or --checkpoints, and each of them needs it. `reach audit key` prints it."
         )
-    expected_hashes = checkpoints.load(kept, checkpoints.public_key(key)) if kept and key else {}
+    expected_hashes = controller_package.load_checkpoints(kept, key) if kept and key else {}
     if file and key:
-        verdict: Mapping[str, Any] = checkpoints.verify_export(file, checkpoints.public_key(key), expected_hashes)
+        verdict: Mapping[str, Any] = controller_package.verify_export(file, key, expected_hashes)
     else:
         verdict = call_admin(
             env_file,

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Mapping
 from datetime import datetime
-from importlib.metadata import version
 from typing import Any
 
+from reachd._version import installed_version
 from reachd_cli.terminal import csv_cell
 
 Record = Mapping[str, Any]
@@ -32,7 +32,7 @@ _FAILURES = {
     *(f"task.{it}" for it in ("denied", "failed", "rejected", "expired")),
 }
 _VERDICTS = {"allow": (1, "Allowed"), "deny": (2, "Denied"), "approve": (_OTHER, "Awaiting approval")}
-_PRODUCT = {"name": "Agent-Reach", "vendor_name": "Agent-Reach", "version": version("reachd")}
+_PRODUCT = {"name": "Agent-Reach", "vendor_name": "Agent-Reach", "version": installed_version()}
 
 
 def as_cells(record: Record) -> list[str]:

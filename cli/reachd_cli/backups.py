@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
+from reachd._escaping import visible
 from reachd_cli.install import editing, warn_of_password
 from reachd_cli.terminal import AsJson, CommandError, print_json, print_notice
-from reachd_controller.base.escaping import visible
 
 Config = Annotated[Path, typer.Option("--config", "-c", help="The configuration file.")]
 

@@ -9,6 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from reachd import Action, Grant
+from reachd._arguments import parse as parse_arguments
+from reachd._escaping import visible
 from reachd_cli.connection import (
     AsUser,
     Callback,
@@ -24,9 +26,7 @@ from reachd_cli.connection import (
     connect,
 )
 from reachd_cli.terminal import AsJson, CommandError, pretty_json, print_json, print_table
-from reachd_controller.base import arguments
-from reachd_controller.base.escaping import visible
-from reachd_edge.files.text import decode
+from reachd_cli.text_files import decode
 
 _SHOWN_SCHEMA_KEYS = ("type", "enum", "minimum", "maximum", "default")
 
@@ -112,7 +112,7 @@ def _arguments(source: str, pairs: list[str]) -> dict[str, Any]:
         source = decode(content, f"--args {source}")
         if not source.strip():
             raise CommandError("The input of --args is empty. For no arguments, leave it out.")
-    parsed = arguments.parse(source)
+    parsed = parse_arguments(source)
     for pair in pairs:
         name, equals, text = pair.partition("=")
         if not equals or name in parsed:
@@ -122,7 +122,7 @@ def _arguments(source: str, pairs: list[str]) -> dict[str, Any]:
         except (ValueError, RecursionError):
             parsed[name] = text
         else:
-            parsed |= arguments.parse(f"{{{json.dumps(name)}: {text}}}")
+            parsed |= parse_arguments(f"{{{json.dumps(name)}: {text}}}")
     return parsed
 
 

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
+from reachd._escaping import visible
 from reachd_cli.connection import AsUser, EnvFile, TaskId, admin_session, call_admin
 from reachd_cli.paging import read_pages
 from reachd_cli.terminal import AsJson, caller_of, local_time, print_json, print_table
-from reachd_controller.base.escaping import visible
 
 
 def questions(user: AsUser = None, env_file: EnvFile = None, as_json: AsJson = False) -> None:

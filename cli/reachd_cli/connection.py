@@ -3,8 +3,10 @@
 import functools
 import io
 import os
+import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,8 +14,11 @@ import typer
 from dotenv import dotenv_values
 
 from reachd import Client
+from reachd_cli import controller_package
 from reachd_cli.terminal import CommandError
-from reachd_edge.files.text import decode
+from reachd_cli.text_files import decode
+
+_QUOTED_VALUE = re.compile(r"""=[ \t]*(["']).*?\1""")
 
 EnvFile = Annotated[
     Path | None, typer.Option("--env-file", "-E", help="Read the REACH_ variables from this file, such as agent.env.")
@@ -57,6 +62,10 @@ def list_by_default(app: typer.Typer, command: Callable[..., None]) -> None:
 def read_env_file(path: Path) -> dict[str, str]:
     """Return the non-empty REACH_ variables of an env file. A file with none is an error."""
     text = decode(path.read_bytes(), path, errors="replace")  # A comment may be in any encoding.
+    if "\0" in text:  # `>>` in Windows PowerShell adds UTF-16 to a file of any encoding. Those lines would be ignored.
+        raise CommandError(f"{path} is partly or wholly UTF-16 with no byte order mark. Save it as UTF-8.")
+    if sys.platform == "win32":  # A backslash in quotes is a path's separator there, and not an escape.
+        text = _QUOTED_VALUE.sub(lambda found: found[0].replace("\\", "\\\\"), text)
     values = dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
     settings = {name: value for name, value in values.items() if name.startswith("REACH_") and value}
     if not settings:
@@ -100,12 +109,9 @@ def admin_session(env_file: Path | None, config: Path | None, as_user: str | Non
             raise CommandError("The answer was lost with the connection. Run the command again.")
         return result
 
-    perform: Callable[[str, Mapping[str, Any]], Mapping[str, Any] | None]
+    perform: controller_package.Perform
     if config:
-        from reachd_controller.app.local_admin import LocalAdmin
-
-        with closing(LocalAdmin(config)) as local_admin:
-            perform = local_admin.perform
+        with controller_package.local_admin(config) as perform:
             yield call
     else:
         with connect(env_file, as_user) as reach:

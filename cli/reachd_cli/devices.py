@@ -10,9 +10,10 @@ from typing import Annotated, Any
 import typer
 
 from reachd import DeviceState, Reading
+from reachd._escaping import visible
 from reachd._paging import MAX_PAGE_OF_SAMPLES, Pager
 from reachd._values import stored_result
-from reachd_cli import conditions
+from reachd_cli import conditions, operating_system
 from reachd_cli.connection import AsUser, EnvFile, call_admin, connect, list_by_default
 from reachd_cli.device_selection import Labels, Match, device_selector
 from reachd_cli.paging import warn_of_more
@@ -27,7 +28,6 @@ from reachd_cli.terminal import (
     print_table,
     to_json_value,
 )
-from reachd_controller.base.escaping import visible
 
 app = typer.Typer(help="See devices and their readings, and accept changes to them.")
 
@@ -238,7 +238,7 @@ def accept(
     name, changes = found[0]["name"], found[0]["changes"]
     if not as_json:
         print("\n".join(map(visible, changes)))
-        if sys.stdin.isatty() and not manifest and not found[0]["manifest_fault"]:
+        if operating_system.is_terminal(sys.stdin) and not manifest and not found[0]["manifest_fault"]:
             typer.confirm("Accept?", abort=True)
     done = call_admin(env_file, None, "devices.accept", edge=name, manifest=manifest or found[0]["manifest"])
     print_json({**done, "accepted": changes}) if as_json else print(f"Accepted, for edge {name}.")

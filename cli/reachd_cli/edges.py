@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+from reachd._escaping import visible
 from reachd_cli.connection import EnvFile, admin_session, call_admin, connect, list_by_default
 from reachd_cli.terminal import AsJson, CommandError, local_time, print_json, print_table
-from reachd_controller.base.escaping import visible
 
 app = typer.Typer(help="Enroll edges, and manage their keys.")
 
@@ -84,6 +84,7 @@ def add(
 
     With --csv, it prints a CSV file with `edge`, `code` and `expires_at`, for up to 1,000 edges. You can run that
     again: an edge that has enrolled or was revoked is left alone, and any other gets a new code in place of its last.
+    --csv needs the whole package, `reachd`.
     """
     from reachd_cli import enrollment
 

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from reachd import Client, Denied, Output, TaskState
+from reachd._escaping import visible
 from reachd_cli.calls import ActionName, ArgsJson
 from reachd_cli.connection import AsUser, Deadline, EnvFile, Job, NoWait, RequestId, TaskId, call_admin, connect
 from reachd_cli.device_selection import Devices, Labels, Match, Pairs, device_selector, parse_args
 from reachd_cli.terminal import AsJson, CommandError, print_json, print_table
-from reachd_controller.base.escaping import visible
 
 app = typer.Typer(help="Call one action on many devices.", no_args_is_help=True)
 _MAX_SUCCESSES_SHOWN = 50

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from reachd._escaping import visible
 from reachd_cli.install import editing
 from reachd_cli.terminal import AsJson, CommandError, print_json
-from reachd_controller.base.escaping import visible
 from reachd_images.names import DEBIAN_SUITES, DEFAULT_DEBIAN, bootstrapped_base
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from reachd._escaping import visible
 from reachd_cli.terminal import AsJson, CommandError, print_json, print_table
-from reachd_controller.base.escaping import visible
 from reachd_edge.files.text import decode
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import typer
 
-from reachd_controller.base.escaping import visible
+from reachd._escaping import visible
 
 JunitFile = Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write the results as JUnit XML.")]
 

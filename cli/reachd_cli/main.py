@@ -1,37 +1,31 @@
 """The entry point of `reach`. It lists the commands, and turns each error into a message and an exit code."""
 
-import io
 import os
 import sys
-from importlib.metadata import version
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from reachd import ReachError
+from reachd._version import installed_version
 from reachd_cli import (
     approvals,
     audit,
-    backups,
     calls,
     collaborators,
     console,
-    demo,
+    controller_package,
     desired,
     devices,
-    doctor,
     edges,
     fleets,
     halts,
-    images,
-    importing,
-    install,
     mcp,
-    policy,
+    operating_system,
     retention,
     run,
     schedules,
-    schemas,
     secrets,
     status,
     stops,
@@ -41,10 +35,10 @@ from reachd_cli import (
     workspace,
 )
 from reachd_cli.terminal import CommandError, print_notice, report_error
-from reachd_controller.base.errors import Refusal, SetupError
 
 COULD_NOT_RUN_EXIT_CODE = 125
 _HELP_OPTIONS = ["-h", "--help"]
+Command = Callable[..., None] | typer.Typer
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -53,51 +47,91 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": _HELP_OPTIONS},
 )
-for panel, commands in {
-    "Start": [demo.demo, install.init, install.serve, doctor.doctor, schemas.schema],
-    "Work": [run.run, calls.call, calls.actions, tasks.undo, mcp.mcp],
-    "Oversee": [
-        console.console,
-        status.status,
-        approvals.approvals,
-        approvals.approve,
-        approvals.reject,
-        collaborators.questions,
-        collaborators.answer,
-        collaborators.workers,
-        stops.stop,
-        stops.clear,
-        halts.halt,
-        halts.resume,
-        halts.halts,
-        backups.backup,
-        backups.restore,
-        backups.move_store,
-        retention.purge,
-    ],
-}.items():
-    for command in commands:
-        app.command(rich_help_panel=panel)(command)  # type: ignore[type-var]
-app.add_typer(images.app, name="images", rich_help_panel="Start")
-app.add_typer(edges.app, name="edges", rich_help_panel="Start")
-app.add_typer(importing.app, name="import", rich_help_panel="Start")
-app.add_typer(secrets.app, name="secrets", rich_help_panel="Start")
-app.add_typer(workspace.app, name="workspace", rich_help_panel="Work")
-app.add_typer(devices.app, name="devices", rich_help_panel="Work")
-app.add_typer(fleets.app, name="fleet", rich_help_panel="Work")
-app.add_typer(desired.app, name="desired", rich_help_panel="Work")
-app.add_typer(triggers.app, name="triggers", rich_help_panel="Work")
-app.add_typer(tasks.app, name="tasks", rich_help_panel="Work")
-app.add_typer(schedules.app, name="schedules", rich_help_panel="Work")
-app.add_typer(tokens.app, name="tokens", rich_help_panel="Oversee")
-app.add_typer(policy.app, name="policy", rich_help_panel="Oversee")
-app.add_typer(audit.app, name="audit", rich_help_panel="Oversee")
-app.add_typer(calls.catalog, name="catalog", rich_help_panel="Oversee")
+
+
+def _add(name: str, command: Command, panel: str) -> None:
+    if isinstance(command, typer.Typer):
+        app.add_typer(command, name=name, rich_help_panel=panel)
+    else:
+        app.command(name, rich_help_panel=panel)(command)
+
+
+def _add_controller_command(name: str, panel: str) -> None:
+    """Add a command of the controller's package or, if it cannot run here, one that says so whatever it is given."""
+    if sys.platform != "win32" and controller_package.IS_INSTALLED:
+        from reachd_cli.controller_commands import COMMANDS
+
+        _add(name, COMMANDS[name], panel)
+    else:
+        error = controller_package.unavailable(f"`reach {name}`")
+        takes_anything = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+        @app.command(name, help=str(error), rich_help_panel=panel, context_settings=takes_anything)
+        def refuse() -> None:
+            raise error
+
+
+_PANELS: dict[str, dict[str, Command | None]] = {  # None stands for a command of the controller's package.
+    "Start": {
+        "demo": None,
+        "init": None,
+        "serve": None,
+        "doctor": None,
+        "schema": None,
+        "images": None,
+        "edges": edges.app,
+        "import": None,
+        "secrets": secrets.app,
+    },
+    "Work": {
+        "run": run.run,
+        "call": calls.call,
+        "actions": calls.actions,
+        "undo": tasks.undo,
+        "mcp": mcp.mcp,
+        "workspace": workspace.app,
+        "devices": devices.app,
+        "fleet": fleets.app,
+        "desired": desired.app,
+        "triggers": triggers.app,
+        "tasks": tasks.app,
+        "schedules": schedules.app,
+    },
+    "Oversee": {
+        "console": console.console,
+        "status": status.status,
+        "approvals": approvals.approvals,
+        "approve": approvals.approve,
+        "reject": approvals.reject,
+        "questions": collaborators.questions,
+        "answer": collaborators.answer,
+        "workers": collaborators.workers,
+        "stop": stops.stop,
+        "clear": stops.clear,
+        "halt": halts.halt,
+        "resume": halts.resume,
+        "halts": halts.halts,
+        "backup": None,
+        "restore": None,
+        "move-store": None,
+        "purge": retention.purge,
+        "tokens": tokens.app,
+        "policy": None,
+        "audit": audit.app,
+        "catalog": calls.catalog,
+    },
+}
+for panel, commands in _PANELS.items():
+    for name, command in commands.items():
+        if command:
+            _add(name, command, panel)
+        else:
+            _add_controller_command(name, panel)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"reach {version('reachd')}")
+        print(f"reach {installed_version()}")
         raise typer.Exit
 
 
@@ -138,15 +172,15 @@ def main() -> None:
     commands for which 1 is a verdict.
     """
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     is_run = sys.argv[1:2] == ["run"] or sys.argv[1:3] in (["workspace", "exec"], ["workspace", "shell"])
     exit_1_is_a_verdict = sys.argv[1:2] == ["policy"] or sys.argv[1:3] == ["audit", "verify"]
     try:
-        _with_plain_switches(typer.main.get_command(app))(prog_name="reach")
-    except (ReachError, Refusal) as error:
+        with operating_system.standard_streams(), controller_package.translating_errors():
+            # On Windows, Typer would expand `*`, `~` and variables in every argument, even in a pattern or a script.
+            _with_plain_switches(typer.main.get_command(app))(prog_name="reach", windows_expand_args=False)
+    except ReachError as error:
         report_error(error)
-    except (SetupError, CommandError) as error:
+    except CommandError as error:
         print_notice(str(error))
     except OSError as error:
         print_notice(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")

@@ -2,20 +2,25 @@
 
 import math
 import os
-import select
-import signal
+import queue
 import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
 
-from reachd import Client, Output, RunResult, Task
+from reachd import Client, Output, ReachError, RunResult, Task, _local_files
 from reachd._endpoint import MAX_REQUEST_BYTES
+from reachd._interrupt_safe import SIGNAL_POLL_S
+from reachd._stream_protocol import pieces_of
+from reachd_cli import operating_system
 from reachd_cli.connection import AsUser, Deadline, EnvFile, Job, NoWait, Priority, RequestId, TraceId, connect
 from reachd_cli.terminal import AsJson, CommandError, forward_output, print_json, print_notice
-from reachd_edge.files.text import decode
+from reachd_cli.text_files import decode
 
 _LANGUAGES = {".sh": "bash", ".bash": "bash", ".js": "javascript", ".cjs": "javascript"}
 _INTERRUPTED_EXIT_CODE = 130
@@ -128,7 +133,7 @@ def run(
             return
         task = follow(reach, task, quiet=as_json)
     result = RunResult.from_task(task)
-    _save(result.files, out)
+    _save(task.id, result.files, out)
     exit_with_result(task, result, as_json)
 
 
@@ -145,30 +150,43 @@ def _read(path: Path, wait_s: float | None) -> bytes:
     """Read a file, or standard input for `-`, to its end. A pipe that is still open after `wait_s` is an error."""
     name = "Standard input" if path == Path("-") else str(path)
     give_up_at = time.monotonic() + (math.inf if wait_s is None else wait_s)
-    content = bytearray()
-    # Without O_NONBLOCK, opening a named pipe would wait for its writer.
-    descriptor = os.dup(0) if path == Path("-") else os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        while (left_s := give_up_at - time.monotonic()) > 0:
-            if not select.select([descriptor], [], [], min(left_s, 60))[0]:
-                continue
-            if not (piece := os.read(descriptor, 1024 * 1024)):
-                return bytes(content)
-            content += piece
+    outcomes = queue.SimpleQueue[bytes | OSError]()
+    # A thread reads, because Windows has no way to wait for a pipe with a timeout.
+    threading.Thread(target=lambda: outcomes.put(_read_to_limit(path)), daemon=True).start()
+    while (left_s := give_up_at - time.monotonic()) > 0:
+        with suppress(queue.Empty):
+            content = outcomes.get(timeout=min(left_s, SIGNAL_POLL_S))
+            if isinstance(content, OSError):
+                raise CommandError(f"{name}: {content.strerror}.")
             if len(content) > MAX_REQUEST_BYTES:
                 raise CommandError(f"{name} is over the {MAX_REQUEST_BYTES // 2**20} MiB that a request may hold.")
-    except OSError as error:
-        raise CommandError(f"{name}: {error.strerror}.") from None
-    finally:
-        os.close(descriptor)
+            return content
     raise CommandError(
         f"{name} was still open after {wait_s:g} s, so nothing ran. It is sent whole before the script starts: "
         "close it, or allow more time."
     )
 
 
+def _read_to_limit(path: Path) -> bytes | OSError:
+    """Return the content of a file or of standard input, but stop once it is too large. An error is returned too."""
+    content = bytearray()
+    try:
+        for piece in operating_system.input_pieces() if path == Path("-") else _pieces_of_file(path):
+            content += piece
+            if len(content) > MAX_REQUEST_BYTES:
+                break
+    except OSError as error:
+        return error
+    return bytes(content)
+
+
+def _pieces_of_file(path: Path) -> Iterator[bytes]:
+    with path.open("rb", buffering=0) as file:
+        yield from pieces_of(file)
+
+
 def _source(path: Path, wait_s: float | None) -> str:
-    if path == Path("-") and sys.stdin.isatty():
+    if path == Path("-") and operating_system.is_terminal(sys.stdin):
         raise CommandError("Give a script: a file, -c CODE, or a pipe.")
     # A shell script with Windows line endings would not run.
     return decode(_read(path, wait_s), path).replace("\r\n", "\n")
@@ -198,7 +216,7 @@ def follow(reach: Client, task: Task, *, quiet: bool) -> Task:
     It stops early if the task awaits approval or the store is unavailable. An interrupt or a closed pipe cancels the
     task.
     """
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    operating_system.interrupt_on_termination()
     try:
         for event in reach.watch(task.id):
             if isinstance(event, Output):
@@ -215,14 +233,17 @@ def follow(reach: Client, task: Task, *, quiet: bool) -> Task:
     return task
 
 
-def _save(files: dict[str, bytes], folder: Path) -> None:
+def _save(task_id: str, files: dict[str, bytes], folder: Path) -> None:
+    if not files:
+        return
+    try:
+        _local_files.check_destinations(folder, dict.fromkeys(files, False))
+    except ReachError as error:
+        raise CommandError(f"{error} The files are in the result of task {task_id}.") from None
     for name, content in files.items():
-        path = folder / name
-        if not path.resolve().is_relative_to(folder.resolve()):
-            raise CommandError(f"{path} leads out of {folder}, so it was not saved.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        print_notice(f"saved {path}")
+        with _local_files.replacing(folder / name) as file:
+            file.write(content)
+        print_notice(f"saved {folder / name}")
 
 
 def _print_warnings(result: RunResult) -> None:

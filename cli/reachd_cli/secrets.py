@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
+from reachd_cli import operating_system
 from reachd_cli.connection import EnvFile, LocalConfig, admin_session, call_admin, list_by_default
 from reachd_cli.terminal import AsJson, CommandError, local_time, print_json, print_table
-from reachd_edge.files.text import decode
+from reachd_cli.text_files import decode
 
 SecretName = Annotated[str, typer.Argument(help="One of `secrets` in reach.yaml, with `stored: true`.")]
 
@@ -42,13 +43,12 @@ def set_secret(name: SecretName, config: LocalConfig = None, env_file: EnvFile =
     The value is UTF-8 text of 4 to 16,384 characters. At a terminal, the command asks for it without showing it. With
     `-c reach.yaml`, it needs no running controller. The next call that needs the secret uses the new value.
     """
-    from reachd_controller.core.external_secrets import MAX_SECRET_CHARACTERS, checked
-    from reachd_controller.features.secrets.sealed import seal
+    from reachd._secrets import MAX_SECRET_CHARACTERS, checked, seal
 
     try:
         given = (
             getpass.getpass(f"{name}: ")
-            if sys.stdin.isatty()
+            if operating_system.is_terminal(sys.stdin)
             else decode(sys.stdin.buffer.read(8 * MAX_SECRET_CHARACTERS), "-")
         )
         value = checked(given)

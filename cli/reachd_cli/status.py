@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from reachd._escaping import duration, outage, visible
 from reachd_cli.connection import EnvFile, call_admin
 from reachd_cli.terminal import AsJson, local_time, print_json, print_table
-from reachd_controller.base.escaping import duration, outage, visible
 
 
 def status(

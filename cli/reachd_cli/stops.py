@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from reachd import Task, TaskState
+from reachd._escaping import visible
 from reachd_cli.connection import AsUser, EnvFile, connect
 from reachd_cli.terminal import AsJson, CommandError, print_json
-from reachd_controller.base.escaping import visible
 
 
 def stop(

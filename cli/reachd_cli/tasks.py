@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from reachd import Listing, Output, Task, TaskState
+from reachd._escaping import visible
 from reachd_cli.connection import AsUser, EnvFile, NoWait, TaskId, admin_session, call_admin, connect, list_by_default
 from reachd_cli.paging import read_pages, warn_of_more
 from reachd_cli.terminal import (
@@ -20,7 +21,6 @@ from reachd_cli.terminal import (
     summarize_detail,
     to_json_value,
 )
-from reachd_controller.base.escaping import visible
 
 app = typer.Typer(help="List, inspect, follow, cancel and resolve tasks.")
 

@@ -13,8 +13,8 @@ import typer
 from rich.cells import cell_len
 
 from reachd import Output, ReachError
-from reachd_controller.base.errors import Refusal
-from reachd_controller.base.escaping import visible
+from reachd._escaping import visible
+from reachd_cli import operating_system
 
 _json = SimpleNamespace(is_pending=False)
 
@@ -52,8 +52,7 @@ def forward_output(output: Output) -> None:
         if stream.isatty()
         else None
     )
-    stream.buffer.write(escaped or output.data)
-    stream.buffer.flush()
+    operating_system.write_bytes(stream, escaped or output.data)
 
 
 def summarize_detail(detail: Mapping[str, Any]) -> str:
@@ -84,7 +83,7 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=_json_default))
 
 
-def report_error(error: ReachError | Refusal) -> None:
+def report_error(error: ReachError) -> None:
     """Print an error on standard error.
 
     If --json was given and no JSON has been printed yet, also print it on standard output in the form that the HTTP API

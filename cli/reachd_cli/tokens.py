@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from reachd._tokens import PREFIX, digest_of, id_of, new_secret
 from reachd_cli.connection import EnvFile, LocalConfig, call_admin, list_by_default
 from reachd_cli.terminal import AsJson, local_time, print_json, print_table
 
@@ -18,8 +19,6 @@ def issue(env_file: Path | None, config: Path | None, principal: str, **args: An
 
     The secret is generated here and never sent: the controller learns only its digest.
     """
-    from reachd_controller.store.tokens import digest_of, new_secret
-
     secret = new_secret()
     token = call_admin(env_file, config, "tokens.create", principal=principal, digest=digest_of(secret), **args)
     return {**token, "token": secret}
@@ -71,8 +70,6 @@ def revoke(
     as_json: AsJson = False,
 ) -> None:
     """Revoke a token for good. This takes effect within a second, also for queued tasks and open watches."""
-    from reachd_controller.store.tokens import PREFIX, digest_of, id_of
-
     token_id = id_of(digest_of(token_id)) if token_id.startswith(PREFIX) else token_id
     token = call_admin(env_file, config, "tokens.revoke", token_id=token_id)
     print_json(token) if as_json else _print([token])

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from reachd._escaping import visible
 from reachd_cli import conditions
 from reachd_cli.calls import ActionName, ArgsJson, TargetAndArgs, TargetName, parse_target_and_args
 from reachd_cli.connection import AsUser, EnvFile, Everyone, call_admin, list_by_default
 from reachd_cli.desired import as_pairs
 from reachd_cli.device_selection import Devices, Labels, Match, describe_selector, device_selector
 from reachd_cli.terminal import AsJson, caller_of, local_time, print_json, print_table
-from reachd_controller.base.escaping import visible
 
 app = typer.Typer(help="Have an action called when a reading crosses a bound or goes stale, or a device goes offline.")
 

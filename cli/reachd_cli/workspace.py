@@ -5,12 +5,12 @@ from typing import Annotated, Any
 import typer
 
 from reachd import Output
+from reachd._escaping import visible
 from reachd_cli import workspace_copy, workspace_exec
 from reachd_cli.connection import AsUser, EnvFile, connect, list_by_default
 from reachd_cli.run import Network, Services
 from reachd_cli.terminal import AsJson, forward_output, local_time, print_json, print_notice, print_table
 from reachd_cli.workspace_exec import PassthroughCommand, WorkspaceName
-from reachd_controller.base.escaping import visible
 
 app = typer.Typer(help="Keep a sandbox, with its files and processes, between commands.")
 ProcessId = Annotated[str, typer.Argument(metavar="PROCESS", help="The id that `exec --background` printed.")]

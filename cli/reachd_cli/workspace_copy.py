@@ -1,7 +1,7 @@
 """Implements `reach workspace cp`."""
 
+import os
 import re
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from reachd import Files, Listing, Skipped, TaskFailed
+from reachd import Files, Listing, Skipped, TaskFailed, _local_files
+from reachd_cli import operating_system
 from reachd_cli.connection import AsUser, EnvFile, connect
 from reachd_cli.terminal import AsJson, CommandError, print_json, print_notice
 
@@ -24,18 +25,21 @@ def copy(
     env_file: EnvFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Copy a file or folder to a workspace, or from one, as `cp -r` would. FOLDER/. copies what it holds."""
+    """Copy a file or folder to a workspace, or from one, as `cp -r` would. FOLDER/. copies what it holds.
+
+    On Windows, one letter before a colon is a drive. Give the id of a workspace that has such a name.
+    """
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TransferSpeedColumn
 
-    remote_source, remote_destination = _REMOTE.fullmatch(source), _REMOTE.fullmatch(destination)
+    remote_source, remote_destination = _as_remote(source), _as_remote(destination)
     if not (remote := remote_source or remote_destination) or (remote_source and (remote_destination or unpack)):
         raise CommandError(
             "Write one side as WORKSPACE:PATH, such as box:data.csv. A local name with a colon needs ./ first."
         )
     if "-" in (source, destination):
         raise CommandError("cp takes files. For a pipe, use `reach workspace exec -i WORKSPACE cat`.")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    operating_system.interrupt_on_termination()
     columns = BarColumn(), DownloadColumn(), TransferSpeedColumn()
     progress = Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty())
     with connect(env_file, user) as reach, progress:
@@ -45,13 +49,19 @@ def copy(
             progress.update(bar, completed=done_bytes, total=total_bytes)
 
         if remote_source:
-            is_into = destination.endswith("/") or Path(destination).is_dir()
-            done = files.download(path, Path(destination, _base_name(path) if is_into else ""), on_progress=show)
+            name = _base_name(path) if _local_files.names_a_folder(destination) else ""
+            to = _local_files.place_in(Path(destination), name) if name else Path(destination)
+            done = files.download(path, to, on_progress=show)
         else:
-            place = PurePosixPath(path, _base_name(source) if not unpack and _is_folder(files, path) else "")
+            name = _base_name(os.path.splitdrive(source)[1].replace(os.sep, "/"))
+            place = PurePosixPath(path, name if not unpack and _is_folder(files, path) else "")
             done = files.upload(source, place, unpack=unpack, on_progress=show)
     report_skipped(done.skipped)
     print_json(done) if as_json else print(f"Copied {done.files} file{'s' * (done.files != 1)}.")
+
+
+def _as_remote(side: str) -> re.Match[str] | None:
+    return None if os.path.splitdrive(side)[0] else _REMOTE.fullmatch(side)
 
 
 def _base_name(path: str) -> str:

@@ -1,14 +1,10 @@
 """Implements `reach workspace exec` and `reach workspace shell`."""
 
 import os
-import queue
-import signal
 import sys
-import termios
 import threading
-import tty
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import Annotated, Any
@@ -17,6 +13,8 @@ import typer
 from typer.core import TyperCommand
 
 from reachd import Client, Output, ReachError, RunResult, Stream
+from reachd._interrupt_safe import SIGNAL_POLL_S
+from reachd_cli import operating_system
 from reachd_cli.connection import AsUser, EnvFile, connect
 from reachd_cli.escape_filter import EscapeFilter
 from reachd_cli.run import Timeout, Variables, exit_with_result, follow, parse_env
@@ -24,7 +22,6 @@ from reachd_cli.terminal import AsJson, CommandError, forward_output, print_json
 
 WorkspaceName = Annotated[str, typer.Argument(metavar="WORKSPACE", help="The workspace's name or id.")]
 Folder = Annotated[str | None, typer.Option("--cwd", help="The working folder.")]
-_READ_BYTES = 1024 * 1024
 
 
 class PassthroughCommand(TyperCommand):
@@ -90,27 +87,25 @@ def shell(
     clipboard or title, or make it answer, are dropped. The exit code is the
     program's, or 125 if it could not run.
     """
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+    if not (operating_system.is_terminal(sys.stdin) and operating_system.is_terminal(sys.stdout)):
         raise CommandError("This needs a terminal. For pipes, use `reach workspace exec -i`.")
     options: dict[str, Any] = {"cwd": cwd, "env": parse_env(env), "timeout_s": timeout}
-    screen, resized = EscapeFilter(), queue.SimpleQueue[None]()
+    screen = EscapeFilter()
 
     def show(data: bytes) -> None:
-        sys.stdout.buffer.write(screen.filter(data))
-        sys.stdout.buffer.flush()
+        operating_system.write_bytes(sys.stdout, screen.filter(data))
 
-    def forward_resizes() -> None:
-        while not resized.get():
-            stream.resize(*os.get_terminal_size()[::-1])
+    def forward_resizes(sizes: Iterable[os.terminal_size]) -> None:
+        for size in sizes:
+            stream.resize(size.lines, size.columns)
 
     with connect(env_file, user) as reach:
         columns, rows = os.get_terminal_size()
         box = reach.attach(workspace)
         with box.terminal(argv or None, rows=rows or 24, columns=columns or 80, **options) as stream:
             _await_approval(reach, stream.task_id)
-            signal.signal(signal.SIGWINCH, lambda *_: resized.put(None))
-            _start_thread(forward_resizes)
-            with _raw_terminal():
+            _start_thread(partial(forward_resizes, operating_system.terminal_resizes()))
+            with operating_system.raw_terminal():
                 result = _relay_streams(reach, stream, show)
         exit_with_result(reach.task(stream.task_id), result)
 
@@ -126,18 +121,18 @@ def _relay_streams(reach: Client, stream: Stream, show: Callable[[bytes], None])
     """Send our standard input to the program and its output to `show`, and return its result when it ends."""
 
     def send_input() -> None:
-        for data in iter(partial(os.read, 0, _READ_BYTES), b""):
+        for data in operating_system.input_pieces():
             if not stream.write(data):
                 return
         stream.end()
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    operating_system.interrupt_on_termination(hangup=True)
     _start_thread(send_input)
     errors = _start_thread(partial(reach.wait, stream.task_id, on_output=forward_output))
     while data := stream.read():
         show(data)
-    errors.join()
+    while errors.is_alive():
+        errors.join(SIGNAL_POLL_S)
     return stream.wait()
 
 
@@ -149,13 +144,3 @@ def _start_thread(work: Callable[[], object]) -> threading.Thread:
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
     return thread
-
-
-@contextmanager
-def _raw_terminal() -> Iterator[None]:
-    before = termios.tcgetattr(0)
-    tty.setraw(0, termios.TCSANOW)
-    try:
-        yield
-    finally:
-        termios.tcsetattr(0, termios.TCSAFLUSH, before)

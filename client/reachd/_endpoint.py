@@ -10,6 +10,7 @@ import grpc
 
 from reachd._blobs import ACCEPTS_BLOBS
 from reachd._errors import Denied, ReachError
+from reachd._text import decode
 
 DEFAULT_ADDRESS = "127.0.0.1:7420"
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
@@ -77,6 +78,6 @@ def _read_pem(path: str | os.PathLike[str] | None, variable: str) -> bytes | Non
     """Read the file at `path`, or else the one that the environment variable names. Return None if neither is set."""
     path = path or os.environ.get(variable)
     try:
-        return Path(path).read_bytes() if path else None
+        return decode(Path(path).read_bytes(), "replace").encode() if path else None
     except OSError as error:
         raise ReachError("bad_settings", f"Cannot read {path} ({variable}): {error.strerror}.") from None

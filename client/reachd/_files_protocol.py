@@ -1,6 +1,5 @@
 """The requests behind the methods of a workspace's files, written as steps with no I/O."""
 
-import codecs
 import io
 import itertools
 import os
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from reachd import _data
@@ -19,10 +18,10 @@ from reachd._local_files import StrPath
 from reachd._paging import Listing
 from reachd._steps import RunBlocking, Steps
 from reachd._stream_protocol import StreamProtocol, pieces_of
+from reachd._text import UTF_16_MARKS, decode
 from reachd._values import stored_result
 from reachd._workspace_values import FileInfo, Found, Match, Skipped, Transfer, from_wire, skipped_from_wire
 
-_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _MAX_INLINE_WRITE_BYTES = 4 * 1024 * 1024  # Larger content is sent as a streamed upload.
 OnProgress = Callable[[int, int | None], object]
 Result = dict[str, Any]
@@ -87,9 +86,9 @@ class FilesProtocol:
 
     def read_text(self, path: StrPath, *, line: int | None = None, lines: int | None = None) -> Steps[str]:
         data = yield from self.read(path, line=line, lines=lines)
-        text = data.decode("utf-16" if data.startswith(_UTF_16_MARKS) else "utf-8-sig", "replace")
-        may_be_utf_16 = data.startswith(_UTF_16_MARKS) or "\0" in text or "\ufffd" in text
-        if (line or lines) and may_be_utf_16 and (yield from self.read(path, length=2)) in _UTF_16_MARKS:
+        text = decode(data, "replace")
+        may_be_utf_16 = data.startswith(UTF_16_MARKS) or "\0" in text or "\ufffd" in text
+        if (line or lines) and may_be_utf_16 and (yield from self.read(path, length=2)) in UTF_16_MARKS:
             # A workspace counts lines by their bytes, which is wrong for UTF-16, so they are counted here.
             whole = io.StringIO((yield from self.read_text(path)), newline="\n")
             return "".join(whole.readlines()[(line or 1) - 1 :][:lines])
@@ -180,11 +179,8 @@ class FilesProtocol:
 
             def open_file(is_file: bool) -> IO[bytes]:
                 nonlocal destination
-                destination = (
-                    destination / Path(path).name
-                    if is_file and (destination.is_dir() or os.fspath(to).endswith("/"))
-                    else destination
-                )
+                if is_file and local.names_a_folder(to):
+                    destination = local.place_in(destination, PurePosixPath(_path_text(path)).name)
                 return stack.enter_context(local.replacing(destination) if is_file else local.spool())
 
             transfer, result, file = yield from self._receive(path, open_file, on_progress)

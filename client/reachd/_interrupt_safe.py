@@ -15,7 +15,7 @@ from typing import Any
 
 import grpc
 
-_SIGNAL_POLL_S = 0.1  # On Windows, a signal does not interrupt a wait.
+SIGNAL_POLL_S = 0.1  # On Windows, a signal does not interrupt a wait.
 
 
 class InterruptSafeStream:
@@ -72,7 +72,7 @@ def call_off_main_thread(work: Callable[[], Any]) -> Any:
     _start_off_main_thread(run)
     while True:
         with suppress(Empty):
-            value, error = outcomes.get(timeout=_SIGNAL_POLL_S)
+            value, error = outcomes.get(timeout=SIGNAL_POLL_S)
             if error:
                 raise error
             return value

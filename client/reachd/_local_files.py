@@ -3,13 +3,15 @@
 import os
 import shutil
 import stat
+import sys
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from reachd import _local_names
 from reachd._errors import ReachError
 from reachd._stream_protocol import PIECE_BYTES, pieces_of
 
@@ -50,13 +52,19 @@ def _members(root: Path, prefix: str) -> Iterator[tarfile.TarInfo]:
         member.mode, member.mtime = stat.S_IMODE(status.st_mode), int(status.st_mtime)
         if stat.S_ISREG(status.st_mode):
             member.size = status.st_size
-        elif stat.S_ISLNK(status.st_mode):
-            member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
+        elif _is_link(status):
+            member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path).replace(os.sep, "/")
         else:
             member.type = tarfile.DIRTYPE if stat.S_ISDIR(status.st_mode) else tarfile.FIFOTYPE
         yield member
         if member.isdir():
             yield from _members(root, member.name + "/")
+
+
+def _is_link(status: os.stat_result) -> bool:
+    if sys.platform == "win32" and status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT:
+        return True  # A junction is a link to a folder, although its mode says that it is a folder.
+    return stat.S_ISLNK(status.st_mode)
 
 
 def _header(member: tarfile.TarInfo) -> bytes:
@@ -106,7 +114,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     try:
         with temporary.open("xb") as file:
             yield file
-        if path.is_file() and not path.is_symlink():
+        # On Windows the mode is only a read-only flag, with which the temporary file could not be removed.
+        if sys.platform != "win32" and path.is_file() and not path.is_symlink():
             shutil.copymode(path, temporary)
         temporary.replace(path)
     finally:
@@ -126,10 +135,13 @@ def unpack(archive_file: IO[bytes], folder: Path) -> None:
     archive_file.seek(0)
     try:
         with tarfile.open(fileobj=archive_file, mode="r:") as archive:
-            _require_kind(folder, is_folder=True)
-            places = [(member, _checked_destination(member, folder)) for member in archive]
+            for member in archive:
+                if not (member.isdir() or (member.isreg() and not member.issparse())):
+                    raise _bad_file(member.name, "is neither a file nor a folder, so nothing was saved")
+            check_destinations(folder, {member.name: member.isdir() for member in archive})
             folder.mkdir(parents=True, exist_ok=True)
-            for member, path in places:
+            for member in archive:
+                path = folder / member.name
                 if content := archive.extractfile(member):
                     with replacing(path) as file:
                         shutil.copyfileobj(content, file, PIECE_BYTES)
@@ -147,16 +159,34 @@ def make_executable(path: Path) -> None:
     path.chmod(mode | (mode & 0o444) >> 2)
 
 
-def _checked_destination(member: tarfile.TarInfo, folder: Path) -> Path:
-    """Return where to save a member. Raises `ReachError` unless it is a plain file or folder within `folder`."""
-    if not (member.isdir() or (member.isreg() and not member.issparse())):
-        raise _bad_file(member.name, "is neither a file nor a folder, so nothing was saved")
-    path = folder / member.name
-    is_plain = not {"", ".", ".."} & set(member.name.split("/"))
-    if not (is_plain and (path if member.isdir() else path.parent).resolve().is_relative_to(folder.resolve())):
-        raise _bad_file(path, f"leads out of {folder}, so nothing was saved")
-    _require_kind(path, is_folder=member.isdir())
-    return path
+def names_a_folder(path: StrPath) -> bool:
+    """Return whether a path is a folder, or is written as one, with a separator at its end."""
+    return os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(path)
+
+
+def place_in(folder: Path, name: str) -> Path:
+    """Return where to save, within `folder`, one file or folder whose name comes from a sandbox."""
+    _check_names(folder, {name: False})
+    return folder / name
+
+
+def check_destinations(folder: Path, names: Mapping[str, bool]) -> None:
+    """Raise `ReachError` unless all these paths from a sandbox can be saved within `folder`.
+
+    `names` maps each relative path to whether it is a folder.
+    """
+    _require_kind(folder, is_folder=True)
+    _check_names(folder, names)
+    for name, is_folder in names.items():
+        _require_kind(folder / name, is_folder=is_folder)
+
+
+def _check_names(folder: Path, names: Mapping[str, bool]) -> None:
+    try:
+        _local_names.check(folder, names)
+    except _local_names.UnusableName as error:
+        remedy = "Rename it in the sandbox, or fetch it in an archive"
+        raise _bad_file(error.name, f"{error.reason}, so nothing was saved. {remedy}") from None
 
 
 def _require_kind(path: Path, *, is_folder: bool) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from importlib.metadata import version
 from typing import Any
 
 import mcp_types as types
@@ -18,6 +17,7 @@ from reachd._async_toolbox import AsyncToolbox
 from reachd._errors import ReachError
 from reachd._tool_results import result_from_error
 from reachd._tool_schemas import Tool
+from reachd._version import installed_version
 
 Context = ServerRequestContext[Any, Any]
 _POLL_S = 1.0
@@ -34,7 +34,7 @@ class McpServer(Server[Any]):
         super().__init__(
             "reachd",
             title="Agent-Reach",
-            version=version("reachd"),
+            version=installed_version(),
             instructions=_INSTRUCTIONS,
             get_tool_input_schema=lambda name: None,  # No argument of ours is mirrored in a header.
             on_list_tools=self._list,

@@ -17,6 +17,7 @@ from reachd import _data
 from reachd._client import Client
 from reachd._endpoint import MAX_REQUEST_BYTES
 from reachd._errors import Busy, Denied, ReachError
+from reachd._interrupt_safe import SIGNAL_POLL_S
 from reachd._values import task_from_wire
 from reachd._work import Assignment, Card, WorkFailed
 from reachd.v1 import reach_pb2 as pb
@@ -99,9 +100,11 @@ class Worker:
         self._register(digest)
         with ThreadPoolExecutor(self._concurrency) as executors, ThreadPoolExecutor(self._concurrency) as claimers:
             try:
-                loops = [claimers.submit(self._claim_loop, digest, executors) for _ in range(self._concurrency)]
-                for ended in wait(loops, return_when=FIRST_EXCEPTION).done:
-                    ended.result()
+                loops = {claimers.submit(self._claim_loop, digest, executors) for _ in range(self._concurrency)}
+                while loops:
+                    done, loops = wait(loops, SIGNAL_POLL_S, FIRST_EXCEPTION)
+                    for ended in done:
+                        ended.result()
             finally:
                 self.stop()
 

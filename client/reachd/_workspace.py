@@ -134,6 +134,9 @@ class Files:
 
         A file is saved as `to`, or inside it if `to` is a folder. A folder's contents go into `to`, without its links.
         `on_progress` is called with the bytes received so far and the total, which is None for a folder.
+
+        If this machine cannot keep a name as it is, nothing is saved and the error is `bad_file`. Examples are `a:b`
+        on Windows, and `a` beside `A` on a disk that ignores case.
         """
         return self._perform(self._protocol.download(path, to, on_progress=on_progress))
 

@@ -8,7 +8,6 @@ import struct
 import subprocess
 import sys
 import termios
-from contextlib import contextmanager, suppress
 
 import pytest
 from hypothesis import given
@@ -16,6 +15,7 @@ from hypothesis import strategies as st
 
 from reachd_cli.connection import read_env_file
 from reachd_cli.escape_filter import EscapeFilter
+from tests.support import terminals
 from tests.support.installation import REACH, ROOT, clean_environment
 
 
@@ -30,27 +30,8 @@ def as_agent(site):
     return clean_environment() | read_env_file(site.folder / "agent.env")
 
 
-@contextmanager
 def on_a_terminal(site, *words):
-    master, slave = os.openpty()
-    fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("HHHH", 31, 101, 0, 0))
-    command, screen = ["setsid", "--ctty", *REACH, "workspace", *words], bytearray()
-    with subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave, env=as_agent(site)) as process:
-        os.close(slave)
-
-        def expect(text):
-            with suppress(OSError):
-                while text not in screen:
-                    screen.extend(os.read(master, 4096))
-            assert text in screen
-            return bytes(screen)
-
-        try:
-            yield process, master, expect
-        except BaseException:
-            process.kill()
-            raise
-    os.close(master)
+    return terminals.on_a_terminal([*REACH, "workspace", *words], as_agent(site))
 
 
 def test_exec_passes_on_output_and_exit_code_and_streams_input(workspace):

@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from reachd_controller.base.escaping import visible
+from reachd._escaping import visible
 
 _MAX_ARGUMENT_CHARACTERS = 600
 

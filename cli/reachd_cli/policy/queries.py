@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal
 import typer
 from pydantic import ValidationError
 
+from reachd._escaping import visible
 from reachd_cli.calls import ArgsJson, TargetAndArgs, TargetName, parse_target_and_args
 from reachd_cli.connection import Priority
 from reachd_cli.policy.options import CatalogFile, PolicyOrNextArgument
 from reachd_cli.policy.printing import describe_request, pluralize, print_escaped
 from reachd_cli.policy.sources import locate, split_policy
 from reachd_cli.terminal import AsJson, CommandError, csv_cell, print_json, print_table
-from reachd_controller.base.escaping import visible
 
 
 def explain(

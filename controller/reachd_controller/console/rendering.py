@@ -14,7 +14,7 @@ from markupsafe import Markup
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from reachd_controller.base.escaping import duration, outage, visible
+from reachd._escaping import duration, outage, visible
 from reachd_controller.base.timestamps import iso_time
 
 MAX_SHOWN_CHARACTERS = 100_000

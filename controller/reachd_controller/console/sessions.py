@@ -4,6 +4,7 @@ import secrets
 from dataclasses import dataclass, field
 from functools import partial
 
+from reachd._tokens import digest_of
 from reachd_controller.base.errors import Code, Refusal
 from reachd_controller.console import session_queries
 from reachd_controller.console.denial_cache import DenialCache
@@ -13,7 +14,6 @@ from reachd_controller.core.context import Core
 from reachd_controller.core.recent_reads import RecentReads
 from reachd_controller.model.identity import Identity
 from reachd_controller.store.batch import Batch
-from reachd_controller.store.tokens import digest_of
 
 LINK_LIFETIME_S = 120.0
 _CACHE_US = 1_000_000  # How long a sign-out at another controller can go unseen.

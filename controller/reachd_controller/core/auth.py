@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
+from reachd._tokens import digest_of, id_of
 from reachd_controller.base.errors import Code, Refusal
 from reachd_controller.config.config import Config
 from reachd_controller.model.identity import CONFIGURED, Identity
@@ -71,8 +72,8 @@ class Authenticator:
                 credentials._replace(certificate_names={name}.intersection(credentials.certificate_names))
             )
         if credentials.token:
-            digest = tokens.digest_of(credentials.token)
-            return await self._by_token(tokens.id_of(digest), digest, credentials.for_stop)
+            digest = digest_of(credentials.token)
+            return await self._by_token(id_of(digest), digest, credentials.for_stop)
         return self._by_certificate(credentials)
 
     def forget(self) -> None:

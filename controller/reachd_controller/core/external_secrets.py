@@ -3,24 +3,10 @@
 import os
 from pathlib import Path
 
+from reachd._secrets import MAX_SECRET_CHARACTERS, checked
 from reachd_controller.config.services import Secret
 from reachd_controller.core.rulebook import Rulebook
 from reachd_edge.files.text import decode
-
-MIN_SECRET_CHARACTERS, MAX_SECRET_CHARACTERS = 4, 16 * 1024
-
-
-def checked(value: str) -> str:
-    """Return a secret without surrounding whitespace, such as the newline that an editor or `echo` adds.
-
-    Raises `LookupError` if it is too short or too long, or contains NUL.
-    """
-    value = value.strip()
-    if not MIN_SECRET_CHARACTERS <= len(value) <= MAX_SECRET_CHARACTERS or "\0" in value:
-        raise LookupError(
-            f"a secret is UTF-8 text of {MIN_SECRET_CHARACTERS} to {MAX_SECRET_CHARACTERS} characters, and this is not"
-        )
-    return value
 
 
 def _read_file(path: Path) -> str:

@@ -1,19 +1,16 @@
 """Bearer tokens. The store holds only their SHA-256, and the id of a token is the start of that."""
 
-import hashlib
 import json
-import secrets
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
+from reachd._tokens import id_of
 from reachd_adapters import Caller
 from reachd_controller.store.batch import Batch
 from reachd_controller.store.tables import tokens
 
-PREFIX = "reach_"
-_ID_LENGTH = 12
 _BY_ID = select(tokens).where(tokens.c.id == bindparam("id"))  # Built once, since each queued task runs it.
 
 
@@ -34,18 +31,6 @@ class Token(NamedTuple):
         if self.revoked_us is not None:
             return "revoked"
         return "active" if now_us < self.expires_us else "expired"
-
-
-def new_secret() -> str:
-    return PREFIX + secrets.token_urlsafe(32)
-
-
-def digest_of(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()
-
-
-def id_of(digest: str) -> str:
-    return digest[:_ID_LENGTH]
 
 
 def _to_token(row: Sequence[Any]) -> Token:

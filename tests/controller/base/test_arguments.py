@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reachd_controller.base.arguments import MAX_VALUES, Arguments, parse
+from reachd._arguments import MAX_VALUES
+from reachd_controller.base.arguments import Arguments, parse
 from reachd_controller.base.errors import Refusal
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from reachd_controller.store import tokens
+from reachd._tokens import digest_of, new_secret
 from tests.support.console import ConsoleClient, link
 from tests.support.counter import effects
 from tests.support.installation import failure, rule
@@ -19,9 +19,9 @@ def asking(count=1):
 
 
 def issued(site, token, principal):
-    secret = tokens.new_secret()
+    secret = new_secret()
     with site.client(token=token) as issuer:
-        issuer.call("tokens.create", args={"principal": principal, "digest": tokens.digest_of(secret)})
+        issuer.call("tokens.create", args={"principal": principal, "digest": digest_of(secret)})
     return secret
 
 

@@ -9,20 +9,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nacl.exceptions import CryptoError
-from nacl.public import PrivateKey, PublicKey, SealedBox
+from nacl.public import PrivateKey, SealedBox
 from sqlalchemy import select
 
+from reachd._secrets import seal
 from reachd_controller.base.errors import Code, Refusal, SetupError
 from reachd_controller.base.keys import load_or_create_key
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.store.store import Store
 from reachd_controller.store.tables import secrets
-
-
-def seal(public_key: str, name: str, value: str) -> str:
-    """Encrypt a secret's name and value to a public key in hex, and return the sealed box in base64."""
-    box = SealedBox(PublicKey(bytes.fromhex(public_key)))
-    return base64.b64encode(box.encrypt(f"{name}\n{value}".encode())).decode()
 
 
 def unseal(secret_key: str, name: str, sealed: str) -> str | None:

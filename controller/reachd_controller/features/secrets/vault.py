@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from reachd._secrets import checked
 from reachd_adapters import Failure
 from reachd_controller.base.errors import Refusal
 from reachd_controller.config.services import OAuth
-from reachd_controller.core.external_secrets import checked, read_external
+from reachd_controller.core.external_secrets import read_external
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.features.secrets.redaction import Redactor
 from reachd_controller.features.secrets.sealed import SealedSecrets
