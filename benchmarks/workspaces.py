@@ -1,4 +1,4 @@
-"""Measures workspace operations against `docker exec` and an empty gRPC call, and the cost of idle workspaces."""
+"""Measures workspace operations against `docker exec`, an empty gRPC call and a run, and the cost of idle workspaces."""
 
 import filecmp
 import os
@@ -18,7 +18,7 @@ from reachd_adapters.sandbox.profile import Profile
 from tests.support.installation import NO_SANDBOXES, Installation
 
 LARGE = {"image": "reachd-python:latest", "memory_mb": 2048, "warm": 0}
-PROFILES = NO_SANDBOXES | {"python": {}, "large": LARGE}
+PROFILES = NO_SANDBOXES | {"python": {}, "data": {}, "large": LARGE}
 SIZE_BYTES, IDLE = 200_000_000, 100
 
 
@@ -31,6 +31,7 @@ def measure(folder, table):
             wait_until_quiet()
             small_operations(box, container, table)
             transfers(site, box, container, table)
+        preloaded_scripts(reach, table)
         idle(site, reach, table)
 
 
@@ -70,6 +71,16 @@ def small_operations(box, container, table):
     for work, ours in zip(("reading 1 kB", "`eval`"), both, strict=True):
         times = ours.median / empty.median
         table.row(work, ours, f"an empty gRPC call {empty}", f"{times:.1f}", "at most 6", times <= 6)
+
+
+def preloaded_scripts(reach, table):
+    code = "import pandas; print(pandas.Series([1, 2]).sum())"
+    with reach.workspace("data") as box:
+        ours, once = time_interleaved(
+            "3\n", (lambda: box.run(code).stdout, 200), (lambda: reach.run(code, profile="data").stdout, 200)
+        )
+    times = ours.median / once.median
+    table.row("a pandas one-liner with `box.run`", ours, f"`reach.run` {once}", f"{times:.1f}", "at most 2", times <= 2)
 
 
 def transfers(site, box, container, table):

@@ -1,5 +1,6 @@
 """Implements `reach images`, which builds sandbox images."""
 
+import json
 import re
 import time
 from collections.abc import Iterator
@@ -27,10 +28,18 @@ _BUILD_TIMEOUT_S = 1800
 def build(
     names: Annotated[
         list[str] | None,
-        typer.Argument(help="python, data or node; by default all three. With -r, the new profile's name."),
+        typer.Argument(help="python, data or node; by default all three. Or a new profile's name."),
     ] = None,
     requirements: Annotated[
-        Path | None, typer.Option("--requirements", "-r", help="Make a profile, of the one name given, from this file.")
+        Path | None, typer.Option("--requirements", "-r", help="Make a profile with the pip packages in this file.")
+    ] = None,
+    apt: Annotated[
+        list[str] | None,
+        typer.Option(help="Make a profile with these Debian packages. Repeat it, or separate them with commas."),
+    ] = None,
+    dockerfile: Annotated[Path | None, typer.Option(help="Make a profile from this Dockerfile.")] = None,
+    on: Annotated[
+        str | None, typer.Option(help="The built-in profile that the new one extends; by default python.")
     ] = None,
     config: Annotated[
         Path | None, typer.Option("--config", "-c", help="Add that profile here; by default to ./reach.yaml.")
@@ -52,34 +61,50 @@ def build(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Build the built-in images that are missing, or a profile from a requirements file.
+    """Build the built-in images that are missing, or a profile from packages or a Dockerfile.
 
     The built-in images are built on `debian:trixie-slim`, or on --base. Where
     no registry answers, or with --bootstrap, the base is a Debian root that
     `mmdebstrap` makes from REACH_DEBIAN_MIRROR or the host's mirror. That needs
     root or user namespaces.
 
-    With -r, the packages are installed on the `python` image, and the profile is
-    added to the configuration. The requirements file must stand alone, with no
-    local paths. PIP_INDEX_URL, PIP_EXTRA_INDEX_URL, PIP_TRUSTED_HOST, PIP_PROXY
-    and PIP_CERT are passed on. They stay out of the image, and the build's layers
-    that held them are deleted when it ends.
+    With --apt, -r or both, the packages are installed on the image of --on, and
+    the profile is added to the configuration. The requirements file must stand
+    alone, with no local paths.
+
+    A --dockerfile is built in its own folder, on the host's network, and without
+    BuildKit's extensions. Its build argument BASE names the image of --on. The
+    image needs `python3` 3.9 or later, and bash.
+
+    For -r, and for pyarrow in `data`, PIP_INDEX_URL, PIP_EXTRA_INDEX_URL,
+    PIP_TRUSTED_HOST, PIP_PROXY and PIP_CERT are passed on. They stay out of the
+    image, and the build's layers that held them are deleted when it ends.
     """
     from reachd_images.build import BUILT_IN
 
     wanted = tuple(names or ())
-    if requirements:
+    packages = [package for given in apt or () for package in given.replace(",", " ").split()]
+    is_own = bool(requirements or packages or dockerfile)
+    if dockerfile and (requirements or packages):
+        raise CommandError("Give --dockerfile without -r and --apt, and install the packages in the Dockerfile.")
+    if on and not (is_own and on in BUILT_IN):
+        raise CommandError(f"--on is one of {', '.join(BUILT_IN)}, and goes with -r, --apt or --dockerfile.")
+    if is_own:
         if len(wanted) != 1 or wanted[0] in BUILT_IN or not _PROFILE_NAME.fullmatch(wanted[0]):
-            raise CommandError(f"Give the new profile one lower-case name: reach images build mine -r {requirements}")
+            raise CommandError("Give the new profile one lower-case name of its own: reach images build mine ...")
     elif unknown := set(wanted) - set(BUILT_IN):
         raise CommandError(
-            f"{min(unknown)} is not one of {', '.join(BUILT_IN)}. For a profile of your own, add -r FILE."
+            f"{min(unknown)} is not one of {', '.join(BUILT_IN)}. For a new profile, add -r, --apt or --dockerfile."
         )
 
     with image_builder(bootstrapped_base(debian) if bootstrap else base, debian) as builder:
-        if requirements:
-            built = [builder.from_requirements(wanted[0], requirements)]
-            summary = _add_profile(config, wanted[0], built[0])
+        if is_own:
+            name, on = wanted[0], on or "python"
+            if dockerfile:
+                built = [builder.from_dockerfile(name, dockerfile, on=on, rebuild=rebuild)]
+            else:
+                built = [builder.from_packages(name, apt=packages, requirements=requirements, on=on, rebuild=rebuild)]
+            summary = _add_profile(config, name, built[0], on)
         else:
             built = builder.ensure(wanted or BUILT_IN, rebuild=rebuild or bool(base))
             summary = f"Built {', '.join(built)}." if built else "The images are up to date."
@@ -114,15 +139,19 @@ def image_builder(base: str | None = None, debian: int = DEFAULT_DEBIAN) -> Iter
         raise CommandError(str(error)) from None
 
 
-def _add_profile(config: Path | None, name: str, image: str) -> str:
+def _add_profile(config: Path | None, name: str, image: str, on: str) -> str:
+    from reachd_adapters.sandbox.profile import Profiles
     from reachd_controller.core.loading import load_config
 
+    extended = Profiles.model_validate({}).root[on]
+    inherited = extended.model_dump(include={"languages", "memory_mb"}, exclude_defaults=True)
     path = config or Path("reach.yaml")
     if not config and not path.exists():
-        return f'Built {image}. To use it, add this under `profiles` in reach.yaml:\n  {name}: {{image: "{image}"}}'
+        entry = ", ".join(f"{key}: {json.dumps(value)}" for key, value in {"image": image, **inherited}.items())
+        return f"Built {image}. To use it, add this under `profiles` in reach.yaml:\n  {name}: {{{entry}}}"
     load_config(path)
     with editing(path) as document:
         profiles = document.setdefault("profiles", {})
-        profiles[name] = profiles.get(name) or {}
+        profiles[name] = profiles.get(name) or inherited
         profiles[name]["image"] = image
     return f"Built {image}, and added the profile {name} to {path}. Try: reach run -p {name} -c 'print(1)'"

@@ -22,7 +22,7 @@ from reachd_cli.connection import AsUser, Deadline, EnvFile, Job, NoWait, Priori
 from reachd_cli.terminal import AsJson, CommandError, forward_output, print_json, print_notice
 from reachd_cli.text_files import decode
 
-_LANGUAGES = {".sh": "bash", ".bash": "bash", ".js": "javascript", ".cjs": "javascript"}
+_LANGUAGES = {".sh": "bash", ".bash": "bash", ".js": "javascript", ".cjs": "javascript", ".mjs": "javascript"}
 _INTERRUPTED_EXIT_CODE = 130
 Services = Annotated[
     list[str] | None,

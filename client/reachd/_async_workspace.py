@@ -321,6 +321,7 @@ class AsyncWorkspace(AsyncResource[WorkspaceProtocol]):
         code: str,
         *,
         timeout_s: float | None = None,
+        context: str | None = None,
         request_id: str | None = None,
         priority: Priority = "normal",
         deadline_s: float | None = None,
@@ -331,12 +332,14 @@ class AsyncWorkspace(AsyncResource[WorkspaceProtocol]):
         """Run Python in an interpreter that keeps its variables between calls.
 
         An exception in the code does not raise here: it is the result's `error`. The code is interrupted after
-        `timeout_s`. The other parameters are those of `AsyncClient.call`.
+        `timeout_s`. Each `context` that you name is an interpreter with its own variables. Where IPython is installed,
+        the code may have `!` and `%` lines. The other parameters are those of `AsyncClient.call`.
         """
         return await self._perform(
             self._protocol.eval(
                 code,
                 timeout_s,
+                context,
                 request_id=request_id,
                 priority=priority,
                 deadline_s=deadline_s,
@@ -345,6 +348,10 @@ class AsyncWorkspace(AsyncResource[WorkspaceProtocol]):
                 on_output=on_output,
             )
         )
+
+    async def restart(self, context: str | None = None) -> None:
+        """End the interpreter of `eval`, or that of one context, even in the middle of a cell. The files stay."""
+        await self._perform(self._protocol.restart(context))
 
     async def start(
         self,

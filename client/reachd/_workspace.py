@@ -318,6 +318,7 @@ class Workspace(Resource[WorkspaceProtocol]):
         code: str,
         *,
         timeout_s: float | None = None,
+        context: str | None = None,
         request_id: str | None = None,
         priority: Priority = "normal",
         deadline_s: float | None = None,
@@ -328,12 +329,14 @@ class Workspace(Resource[WorkspaceProtocol]):
         """Run Python in an interpreter that keeps its variables between calls.
 
         An exception in the code does not raise here: it is the result's `error`. The code is interrupted after
-        `timeout_s`. The other parameters are those of `Client.call`.
+        `timeout_s`. Each `context` that you name is an interpreter with its own variables. Where IPython is installed,
+        the code may have `!` and `%` lines. The other parameters are those of `Client.call`.
         """
         return self._perform(
             self._protocol.eval(
                 code,
                 timeout_s,
+                context,
                 request_id=request_id,
                 priority=priority,
                 deadline_s=deadline_s,
@@ -342,6 +345,10 @@ class Workspace(Resource[WorkspaceProtocol]):
                 on_output=on_output,
             )
         )
+
+    def restart(self, context: str | None = None) -> None:
+        """End the interpreter of `eval`, or that of one context, even in the middle of a cell. The files stay."""
+        self._perform(self._protocol.restart(context))
 
     def start(
         self,

@@ -88,9 +88,14 @@ class WorkspaceProtocol:
         task = yield from self._run_job("workspace.exec", {"argv": _checked_argv(argv), **inputs}, options)
         return RunResult.from_task(task)
 
-    def eval(self, code: str, timeout_s: float | None, **options: Unpack[SubmitOptions]) -> Steps[EvalResult]:
-        task = yield from self._run_job("workspace.eval", {"code": code, "timeout_s": timeout_s}, options)
-        return EvalResult.from_task(task)
+    def eval(
+        self, code: str, timeout_s: float | None, context: str | None, **options: Unpack[SubmitOptions]
+    ) -> Steps[EvalResult]:
+        inputs = {"code": code, "timeout_s": timeout_s, "context": context}
+        return EvalResult.from_task((yield from self._run_job("workspace.eval", inputs, options)))
+
+    def restart(self, context: str | None) -> Steps[None]:
+        yield from self.handle.call("workspace.eval", code="", context=context, restart=True)
 
     def _run_job(self, action: str, inputs: Mapping[str, Any], options: SubmitOptions) -> Steps[Task]:
         """Run a program or script to its end, and return its task. A `stdin` that is not bytes or text is streamed."""

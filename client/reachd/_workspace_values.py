@@ -1,7 +1,9 @@
 """The values that the SDK returns about a workspace."""
 
 import dataclasses
+import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self, TypeVar
@@ -174,6 +176,14 @@ class Table:
     total_columns: int
 
 
+def _form(media_type: str, form: Any) -> Any:
+    if not isinstance(form, str):
+        return _data.decode(form)
+    with suppress(ValueError, RecursionError):
+        return json.loads(form) if media_type.endswith("json") else form
+    return form
+
+
 @dataclass(frozen=True, kw_only=True)
 class EvalResult:
     """The value, output, figures and tables that the code given to `Workspace.eval` produced."""
@@ -186,8 +196,10 @@ class EvalResult:
     stderr: str
     truncated: bool
     figures: list[bytes] = field(repr=False)
-    """The figures that the code drew, as PNG files."""
+    """The figures that the code drew and the images that it showed, as PNG files."""
     tables: list[Table]
+    displays: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    """The other rich output: each object's forms, by media type. JSON is parsed, and binary forms are bytes."""
     displays_truncated: bool
     ended: str
     """How the code ended, as in `RunResult.ended`. Code that raises has `exited`, and an `error`."""
@@ -208,5 +220,9 @@ class EvalResult:
             error=result["error"] and from_wire(EvalError, result["error"]),
             figures=[_data.decode(figure) for figure in result["figures"]],
             tables=[from_wire(Table, table) for table in result["tables"]],
+            displays=[
+                {media_type: _form(media_type, form) for media_type, form in display.items()}
+                for display in result.get("displays", ())
+            ],
             **{name: _data.decode(result[name]).decode(errors="replace") for name in ("stdout", "stderr")},
         )

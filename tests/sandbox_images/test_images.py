@@ -157,6 +157,40 @@ def test_a_requirements_file_becomes_a_profile_with_one_command(engine, tmp_path
         assert site.reach("run", "-p", "test-tiny", "-c", "import tiny; print(tiny.ANSWER)").out == "42\n"
 
 
+def test_debian_packages_and_then_requirements_are_added_and_a_failure_leaves_the_image(engine, tmp_path):
+    write_wheel(tmp_path)
+    engine.images.get(BASE).tag(f"{PREFIX}-python")
+    builder, requirements = Builder(engine, print, print, prefix=PREFIX), tmp_path / "requirements.txt"
+    with serving(tmp_path) as url:
+        requirements.write_text(f"--no-index\n--find-links {url}\ntiny\n")
+        image = builder.from_packages("mine", apt=["tree"], requirements=requirements)
+    requirements.write_text("--no-index\nno-such-package\n")
+    with pytest.raises(BuildError, match="no-such-package"):
+        builder.from_packages("mine", apt=["tree"], requirements=requirements)
+    script = "python3 -c 'import tiny' && command -v tree"
+    assert engine.containers.run(image, ["sh", "-c", script], remove=True, network_mode="none") == b"/usr/bin/tree\n"
+
+
+@pytest.mark.parametrize("package", ["git; id", "$(id)", "-oDebug=1", "bash-", "~i", "lib*"])
+def test_only_the_name_of_a_package_reaches_apt(engine, package):
+    with pytest.raises(BuildError, match="is not the name of a Debian package"):
+        Builder(engine, print, print, prefix=PREFIX).from_packages("mine", apt=[package])
+
+
+def test_a_dockerfile_becomes_a_profile_with_the_languages_of_the_one_that_it_extends(engine, tmp_path):
+    (context := tmp_path / "context").mkdir()
+    (context / "note").write_text("copied")
+    (context / "mine.Dockerfile").write_text("ARG BASE\nFROM ${BASE}\nCOPY note /opt/note\n")
+    with Installation(tmp_path / "site", profiles=NO_SANDBOXES) as site:
+        options = "--on", "node", "--dockerfile", context / "mine.Dockerfile", "-c", site.config_path
+        built = site.reach("images", "build", "test-file", *options)
+        assert built.returncode == 0, built.err
+        until(lambda: "reloaded" in site.log())
+        with site.client() as reach:
+            code = "console.log(require('fs').readFileSync('/opt/note', 'utf8'))"
+            assert reach.run(code, profile="test-file", language="javascript").stdout == "copied\n"
+
+
 @pytest.mark.parametrize("requirement", ["", "no-such-package"], ids=["built", "failed"])
 def test_no_layer_that_held_pips_settings_outlasts_a_build(engine, tmp_path, monkeypatch, requirement):
     monkeypatch.setenv("PIP_INDEX_URL", f"http://ann:hunter2@127.0.0.1:{free_port()}/simple")
@@ -165,7 +199,7 @@ def test_no_layer_that_held_pips_settings_outlasts_a_build(engine, tmp_path, mon
     engine.images.get(BASE).tag(f"{PREFIX}-python")
     builder = Builder(engine, lambda step: None, printed.append, prefix=PREFIX)
     with pytest.raises(BuildError) if requirement else nullcontext():
-        builder.from_requirements("secretive", requirements)
+        builder.from_packages("secretive", requirements=requirements)
     after_copy = "\n".join(printed).partition("COPY . /context")[2].partition("FROM ")[0]
     layers = re.findall(r"---> ([0-9a-f]{12})$", after_copy, re.M)
     assert len(layers) == (1 if requirement else 2)

@@ -55,6 +55,7 @@ _DETAILS = """\
 The `code` is saved as `main.py`, `main.sh` or `main.js` in the empty folder `/sandbox`, and runs there.
 
 - `language` is one of the profile's `languages`. Policy may bound `timeout_s` more tightly than the profile does.
+- JavaScript may be CommonJS or an ES module, with `import` and top-level `await`. `require` works in both.
 - Standard input is closed after `stdin`, which is empty by default.
 - `args` and `env` together may be 120 KiB.
 - The names of `files` are relative, without `..`, up to 32 folders deep and 1,024 bytes long.

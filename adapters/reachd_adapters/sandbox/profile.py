@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel, StringConstraints, model_validator
 
+from reachd_images.javascript import node_options
 from reachd_images.names import image_name
 
 MIB = 1024 * 1024
@@ -22,6 +23,10 @@ class Language(NamedTuple):
 
     program: str
     script: str
+
+    def options(self, code: str) -> list[str]:
+        """Return the program's options, which go before the name of this script."""
+        return node_options(code) if self.program == "node" else []
 
 
 LANGUAGES = {
@@ -55,9 +60,13 @@ class Profile(BaseModel):
 
     | Profile | Contents | Languages |
     |---|---|---|
-    | `python` | Debian 13's Python 3.13 with its whole standard library, and pip | `python`, `bash` |
-    | `data` | The same, with numpy, pandas, matplotlib and openpyxl preloaded | `python`, `bash` |
+    | `python` | Debian 13's Python 3.13 with its whole standard library, pip and 15 common locales | `python`, `bash` |
+    | `data` | The same, with the libraries below, IPython and a CJK font | `python`, `bash` |
     | `node` | The same as `python`, with Node.js 20 | `javascript`, `python`, `bash` |
+
+    `data` has numpy, pandas, matplotlib, openpyxl and pyarrow, which are preloaded, and scipy and seaborn. The locales
+    are UTF-8: `en_US`, `en_GB`, `de_DE`, `es_ES`, `fr_FR`, `it_IT`, `ja_JP`, `ko_KR`, `nl_NL`, `pl_PL`, `pt_BR`,
+    `ru_RU`, `tr_TR`, `zh_CN` and `zh_TW`.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
@@ -82,7 +91,10 @@ class Profile(BaseModel):
     and `typing`.
     """
     python: Literal["fork", "exec"] = "fork"
-    """How a Python run starts: `fork` copies a running interpreter, and `exec` starts a new one each time."""
+    """How a Python run starts: `fork` copies a running interpreter, and `exec` starts a new one each time.
+
+    Choose `exec` if a module in `preload` reads a file from the working folder as it is imported.
+    """
 
     timeout_s: float = Field(30, gt=0)
     """The timeout of a run that does not give its own."""
@@ -169,7 +181,7 @@ _BUILT_IN: dict[str, dict[str, Any]] = {
     },
     "data": {
         "image": image_name("data"),
-        "description": "Python with numpy, pandas, matplotlib and openpyxl.",
+        "description": "Python with numpy, pandas, scipy, pyarrow, matplotlib, seaborn, openpyxl and IPython.",
         "preload": ["numpy", "pandas", "matplotlib.pyplot", "openpyxl"],
         "memory_mb": 1024,
         "max_idle": 16,

@@ -266,6 +266,7 @@ def _runner_settings(profile: Profile) -> dict[str, object]:
         "workdir": WORKDIR,
         "mounts": list(profile.mounts_mb),
         "preload": profile.preload,
+        "fork": profile.python == "fork",
         "programs": [LANGUAGES[language].program for language in profile.languages],
         "output_bytes": profile.output_kb * 1024,
         "flood_bytes": profile.flood_mb * MIB,
@@ -290,6 +291,7 @@ async def _job_frames(
                 yield frame
     job = {
         "program": language.program,
+        "options": language.options(args["code"]),
         "script": language.script,
         "fork": args["language"] == "python" and profile.python == "fork",
         "args": args["args"],

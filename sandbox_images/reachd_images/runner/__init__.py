@@ -8,5 +8,5 @@ All three share a uid with the job. The kernel shields PID 1 from signals that i
 supervisor and the template are non-dumpable, so a job can read or change neither. A job can kill the template;
 that costs it nothing but its own container.
 
-A sandbox that is kept as a workspace has only PID 1, which then runs `workspace`.
+A sandbox that is kept as a workspace runs `workspace` in PID 1, and its spare becomes `kept_template`.
 """

@@ -9,7 +9,7 @@ import os
 import sys
 from importlib.machinery import SourceFileLoader
 
-from reachd_images.runner import finish, kernel
+from reachd_images.runner import finish, kept_template, kernel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,11 @@ def become(supervisor: _socket.socket) -> NoReturn:
     kernel.detach_from_runner()
     _reseed()
     _warm_up()
-    argv, env, in_place = _receive(supervisor)
+    request = _receive(supervisor)
+    if request is None:  # The sandbox has become a workspace.
+        request = *kept_template.serve(), True
+        _reseed()
+    argv, env, in_place = request
     os.environ.update(env)
     if in_place:
         _run_in_place(argv)
@@ -54,7 +58,7 @@ def _warm_up() -> None:
     finish.can_end_at_once()
 
 
-def _receive(supervisor: _socket.socket) -> tuple[list[str], dict[str, str], bool]:
+def _receive(supervisor: _socket.socket) -> tuple[list[str], dict[str, str], bool] | None:
     request, ancillary, _, _ = supervisor.recvmsg(MAX_REQUEST_BYTES, _socket.CMSG_SPACE(3 * 4))
     supervisor.close()
     for standard, received in enumerate(memoryview(ancillary[0][2]).cast("i")):
@@ -81,7 +85,7 @@ def _compile(name: str, path: str) -> CodeType | None:
 
 def _run_in_place(argv: list[str]) -> None:
     """Run the script and exit. Return only if it does not compile as UTF-8, for a real interpreter to say why."""
-    path = f"{sys.path[0]}/{argv[1]}"
+    path = os.path.join(sys.path[0], argv[1])
     code = _compile(argv[1], path)
     if code is None:
         return

@@ -22,6 +22,7 @@ from reachd_images.runner.wire import Wire
 _START_UP_VARIABLES = (
     *("PYTHON", "LANG", "LC_", "TZ", "LD_", "MALLOC_", "GLIBC_", "HOME", "TMPDIR", "XDG_", "OPENSSL_"),
     *("OMP_", "OPENBLAS_", "MKL_", "NUMEXPR_", "NPY_", "NUMPY_", "PANDAS_", "MPL", "MATPLOTLIB"),
+    *("ARROW_", "JE_", "MIMALLOC_", "SCIPY_"),
 )
 
 
@@ -50,9 +51,9 @@ class Supervisor:
         self._settings = settings
         self._counters = Counters()
         self._programs = {name: path for name in settings["programs"] if (path := _find_program(name))}
-        preloaded = self._await_template()
-        self._loaded_modules = set(preloaded["modules"])
-        self._reusable = not preloaded["shares_state"]
+        self._preloaded = self._await_template()
+        self._loaded_modules = set(self._preloaded["modules"])
+        self._reusable = not self._preloaded["shares_state"]
         self._scrubber = Scrubber(settings["mounts"])
         self._limits = Limits(self._counters, self._scrubber)
 
@@ -95,11 +96,11 @@ class Supervisor:
     def _become_workspace(self, options: dict[str, Any]) -> NoReturn:
         from reachd_images.runner.workspace.serving import serve
 
-        self._template.close()
-        serve(self._wire, self._limits, self._settings | options | {"programs": self._programs})
+        found = {"programs": self._programs, "preloaded": self._preloaded}
+        serve(self._wire, self._limits, self._template, self._settings | options | found)
 
     def _run_monitored(self, job: dict[str, Any], stdin: bytes, in_place: bool) -> JobMonitor:
-        argv = [self._programs[job["program"]], job["script"], *job["args"]]
+        argv = [self._programs[job["program"]], *job["options"], job["script"], *job["args"]]
         monitor = JobMonitor(self._wire, self._template, self._counters, self._settings)
         if not job["network"]:
             monitor.run((argv, job["env"], in_place), stdin, job["timeout_s"])

@@ -8,7 +8,7 @@ import marshal
 import os
 import sys
 
-from reachd_images.runner import finish, job, kernel
+from reachd_images.runner import finish, job, kept_template, kernel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def channel() -> tuple[_socket.socket, _socket.socket]:
 
 
 def serve(supervisor: _socket.socket, settings: dict[str, Any], bare_modules: set[str]) -> NoReturn:
-    _detach_standard_streams()
+    kept_template.detach_standard_streams()
     os.setsid()
     kernel.adopt_orphans()
 
@@ -38,26 +38,41 @@ def serve(supervisor: _socket.socket, settings: dict[str, Any], bare_modules: se
     job.become(supervisor)
 
 
-def _detach_standard_streams() -> None:
-    null = os.open(os.devnull, os.O_RDWR)
-    for descriptor in range(3):
-        os.dup2(null, descriptor)
-    os.close(null)
+class _ImportLog:
+    """A finder that finds nothing, and notes what is looked for."""
+
+    def __init__(self) -> None:
+        self.modules: set[str] = set()
+        """The top-level names, with those of optional modules that turn out to be missing."""
+        self.submodules: set[str] = set()
+        """The names, such as `urllib.parse`, that importing the package alone does not load."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        package, _, rest = name.partition(".")
+        self.modules.add(package)
+        spec = getattr(sys.modules.get(package), "__spec__", None)
+        if rest and "." not in rest and not getattr(spec, "_initializing", False):
+            self.submodules.add(name)
 
 
 def _preload(names: list[str], own_descriptor: int) -> dict[str, Any]:
+    log = _ImportLog()
+    sys.meta_path.insert(0, log)
     for name in names:
         try:
             __import__(name)
         except Exception as error:
             return {"error": f"cannot preload {name}: {type(error).__name__}: {error}"[:500]}
+    sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not log]
 
     # An open file or shared memory would be the same object in every fork, and could carry data between jobs.
     with open("/proc/self/maps") as maps:
         shares_memory = " rw-s " in maps.read()
     return {
         "shares_state": shares_memory or finish.open_descriptors() != {0, 1, 2, own_descriptor},
-        "modules": sorted({name.partition(".")[0] for name in sys.modules}),
+        "modules": sorted(log.modules.union(name.partition(".")[0] for name in sys.modules)),
+        "submodules": sorted(log.submodules),
+        "may_know_proxies": "urllib.request" in sys.modules,  # HTTP clients ask it for them.
     }
 
 

@@ -132,6 +132,11 @@ def test_a_cell_shows_no_figure_and_no_masked_column(agent):
     assert (result["figures"], result["stdout"]) == ([], "drawn\n")
 
 
+def test_a_display_keeps_only_its_masked_text(box):
+    cell = box.eval("display({'text/plain': 'ann@' 'example.com', 'text/html': 'ann&#64;example.com'}, raw=True)")
+    assert (cell.displays, cell.displays_truncated) == ([{"text/plain": "[masked]"}], True)
+
+
 def test_an_exempt_target_is_not_masked_and_the_doctor_says_so(site, agent):
     assert agent.call("sandbox.run", "open", NOTE).result["files"] == {"note": "ann@example.com\n"}
     (check,) = doctor._exemptions(loader.load(site.config_path))

@@ -170,6 +170,9 @@ def job_actions(profile: Profile) -> Iterator[Action]:
     if "python" in profile.languages:
         about = "Run Python that keeps its variables. Returns the last expression, output, figures and tables."
         cell = {"code": script["code"], "timeout_s": script["timeout_s"] | {"description": "Until it is interrupted."}}
+        # These have no default in the schema, so that a request without them is frozen as it always was.
+        cell["context"] = NAME | {"description": "Each has its own variables. The usual one is named default."}
+        cell["restart"] = {"type": "boolean", "description": "End the context's interpreter first."}
         yield replace(job(EVAL, about, {"code": "x = 6 * 7; x"}, cell), summary_fields=_EVAL_FIELDS)
 
     one, process = {"process": "p-65eacf3a7b2c1d04e9f61a8b3"}, {"process": REFERENCE}

@@ -7,7 +7,7 @@ from typing import Any
 from reachd_adapters import json_bytes
 from reachd_controller.results.detectors import MAX_MATCH_BYTES, hide_cut_end, hide_cut_start
 from reachd_controller.results.masking import HIDDEN
-from reachd_images.runner.workspace.cells import MAX_CELL_CHARACTERS, MAX_CHARACTERS
+from reachd_images.runner.workspace.displays import MAX_CELL_CHARACTERS, MAX_CHARACTERS
 
 _ELLIPSIS = " ... "
 _MAX_CONTINUATION_BYTES = 3  # The runner moves each cut to the start of a UTF-8 character.
@@ -15,7 +15,7 @@ _CONTINUATIONS = "".join(map(chr, range(0x80, 0xC0)))
 
 
 def hide_cuts_in_cell(value: Any) -> Any:
-    """Return a cell's value, error or tables, with the cut in each shortened text hidden."""
+    """Return a cell's value, error, tables or displays, with the cut in each shortened text hidden."""
     if isinstance(value, dict):
         return {key: hide_cuts_in_cell(member) for key, member in value.items()}
     if isinstance(value, list):

@@ -25,11 +25,16 @@ RETURNS = {
         "as in `sandbox.run`.\n"
         "- `error` has the `type`, `message`, `line` and `traceback` of an exception. An exception loses no "
         "variable.\n"
-        "- `figures` are matplotlib's figures, as PNG. Under a mask with `detect`, they are left out and the task "
+        "- `figures` are matplotlib's figures, Pillow's images and any other PNG that is shown. "
+        "Under a mask with `detect`, they are left out and the task "
         "fails with `masked_content`.\n"
         "- `tables` are the data frames and series that end the cell or are given to `display`. Each is cut to "
         "50 rows by 50 columns, and gives its true size.\n"
-        "- `displays_truncated` says that there were over 20 figures or tables, or over 8 MiB of them.\n"
+        "- `displays` has the other forms of each object that is shown, by media type, from its `_repr_*_` methods. "
+        "JSON is given as text, and a binary form as `base64`. A Plotly figure is `application/vnd.plotly.v1+json`. "
+        "Under a mask, only `text/plain` is kept. **HTML and SVG come from the cell's code, so do not trust them.**\n"
+        "- `displays_truncated` says that something was left out: there were over 20 figures, tables or displays, "
+        "or over 8 MiB of them, or a mask applies.\n"
         "- `state_kept` says whether the next cell will find this one's variables, and `new_interpreter` says "
         "that this cell found none from before."
     ),
@@ -95,8 +100,14 @@ DETAILS = {
         "`workspaces` section of the configuration sets the quotas. A mask with `detect` refuses snapshots."
     ),
     "workspace.run": (
-        "The script gets a new interpreter, with nothing preloaded, and its `code` may be 1 MiB. In every other "
-        "way it is a job like those of `workspace.exec`."
+        "The script is a job like those of `workspace.exec`, and its `code` may be 1 MiB.\n\n"
+        "A Python script starts as a fork with the profile's `preload` modules, as in `sandbox.run`, while they are "
+        "valid. It gets a new interpreter, and takes longer, in each of these cases:\n\n"
+        "- It has an `env` or a `cwd`, or pip has installed something in the workspace.\n"
+        "- The working folder has a module that the script imports, or that a preloaded one has looked for.\n"
+        "- The working folder has a `matplotlibrc` or `.env`, or the home folder has a hidden file outside `.cache`.\n"
+        "- Its text mentions something that changes what an import finds, such as `os.environ`, `sys.path` or `pip`, "
+        "or uses a preloaded submodule that it does not import."
     ),
     "workspace.exec": (
         "Each command is a job, and **all that a job starts ends with it**, at its exit, timeout or "
@@ -117,8 +128,13 @@ DETAILS = {
         "has only the size and SHA-256 of each stream."
     ),
     "workspace.eval": (
-        "One process runs the cells, one at a time. `await` works at the top level, and `_` is the last value. "
-        "The interpreter is not IPython, so it needs nothing in the image, and has no `%` or `!` lines.\n\n"
+        "Each `context` is one process, which runs its cells one at a time. A workspace may have 8, and they share "
+        "its files and limits. `await` works at the top level, `_` is the last value, and `display` shows an object."
+        "\n\n"
+        "`restart` kills the context's interpreter, with any cell that is running and all that it has started. Then "
+        "`code` runs in a new one. If `code` is empty, none is started.\n\n"
+        "Where IPython is installed, as in `data`, cells may have `!` and `%` lines, `%%` magics and `name?`. "
+        "Elsewhere they are a `SyntaxError` that says so. There is no `In` or `Out` history, and no widget.\n\n"
         "A timeout acts as a Ctrl-C, for child processes too. Code that ignores it for 2 s is killed, and the "
         "variables are lost."
     ),

@@ -18,6 +18,15 @@ from reachd_controller.features.workspaces.workspace import Workspace
 from reachd_images.runner import frames
 
 _OUTPUT_FIELDS = ("stdout", "stderr", "truncated", "ended", "wall_ms")
+_NOTHING_RAN = {
+    "stdout": "",
+    "stderr": "",
+    "truncated": False,
+    "ended": "exited",
+    "wall_ms": 0.0,
+    "state_kept": False,
+    "new_interpreter": True,
+}
 _KILL_TIMEOUT_S = 5
 Result = Mapping[str, Any]
 Plain = str | int | float | bool | None
@@ -30,7 +39,7 @@ class _CellError(BaseModel):
     traceback: str
 
 
-class _Figure(BaseModel):
+class _Bytes(BaseModel):
     base64: str = Field(pattern="^[A-Za-z0-9+/]*={0,2}$")
 
 
@@ -47,8 +56,9 @@ class _Cell(BaseModel):
 
     value: str | None = None
     error: _CellError | None = None
-    figures: list[_Figure] = []
+    figures: list[_Bytes] = []
     tables: list[_Table] = []
+    displays: list[dict[str, str | _Bytes]] = []
     displays_truncated: bool = False
 
 
@@ -62,7 +72,8 @@ class Jobs:
 
     async def run(self, code: str, language: str, args: Sequence[str], **options: Any) -> Result:
         self._workspace.sandbox.require(LANGUAGES[language].program)
-        return await self.exec(args, code=code.encode(), script=LANGUAGES[language]._asdict(), **options)
+        script = LANGUAGES[language]._asdict() | {"options": LANGUAGES[language].options(code)}
+        return await self.exec(args, code=code.encode(), script=script, **options)
 
     async def terminal(self, env: Mapping[str, str], rows: int, columns: int, **options: Any) -> Result:
         size = {"rows": int(rows), "columns": int(columns)}
@@ -77,7 +88,7 @@ class Jobs:
         stdin: str | Mapping[str, str],
         stream: str,
         code: bytes | None = None,
-        script: Mapping[str, str] | None = None,
+        script: Mapping[str, Any] | None = None,
         terminal: Mapping[str, int] | None = None,
     ) -> Result:
         """Run a program to its end. `run` and `terminal` call this too, with `code` and `script` or with `terminal`."""
@@ -105,9 +116,13 @@ class Jobs:
         channel.on_note = report.add_note
         return report
 
-    async def eval(self, code: str, timeout_s: float) -> Result:
-        async with self._workspace.eval_lock:
-            channel = self._workspace.start_operation("eval", code.encode(), timeout_s=timeout_s)
+    async def eval(self, code: str, timeout_s: float, context: str = "default", restart: bool = False) -> Result:
+        if restart:  # It does not wait its turn, because it is the way out of a cell that hangs.
+            await self._workspace.wait_for_answer(self._workspace.start_operation("restart", context=context))
+            if not code:
+                return _Cell().model_dump() | _NOTHING_RAN
+        async with self._workspace.eval_lock(context):
+            channel = self._workspace.start_operation("eval", code.encode(), context=context, timeout_s=timeout_s)
             report = self._report(channel, timeout_s)
             how, answer = await self._workspace.wait_for_answer(channel, timeout_s)
         state = {key: bool(how.pop(key)) for key in ("state_kept", "new_interpreter")}

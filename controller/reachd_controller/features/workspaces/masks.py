@@ -54,8 +54,11 @@ class Masks:
 
     def cell(self, result: dict[str, Any]) -> dict[str, Any]:
         """Return a cell's result. Raises `Failure`, with the rest of the result, if it has figures to withhold."""
+        if self.apply and result["displays"]:  # Markup can hold a value in any encoding, and under no field's name.
+            texts = [{"text/plain": each["text/plain"]} for each in result["displays"] if "text/plain" in each]
+            result |= {"displays": texts, "displays_truncated": True}
         if self.read_text:
-            result |= {key: hide_cuts_in_cell(result[key]) for key in ("value", "error", "tables")}
+            result |= {key: hide_cuts_in_cell(result[key]) for key in ("value", "error", "tables", "displays")}
         if any(self._hide(f"tables.rows.{name}") for table in result["tables"] for name in table["columns"]):
             result["value"] = result["value"] and HIDDEN  # It may be the same table as text.
         if result["figures"] and (self.read_text or self._hide("figures")):

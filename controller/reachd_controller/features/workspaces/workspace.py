@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from reachd_adapters import Caller, Failure
 from reachd_adapters.failures import declined
@@ -53,7 +54,7 @@ class Workspace:
         self.payer: Request | None = None
         """The request whose budgets are charged for what runs between operations."""
         self.last_task_id = row.id.rpartition("-")[2]
-        self.eval_lock = asyncio.Lock()
+        self._eval_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._on_end = on_end
         self._channels = sandbox.make_workspace(sandbox_egress.connect if sandbox_egress else None)
         self._channels.notifications.on_note = self._on_notification
@@ -71,6 +72,10 @@ class Workspace:
     def _note_cpu(self, message: Message) -> None:
         if isinstance(used_s := message.fields.pop("used_cpu_s", 0), int | float) and self._used_cpu_s < used_s < 10**9:
             self._used_cpu_s = used_s
+
+    def eval_lock(self, context: str) -> asyncio.Lock:
+        """Return the lock that makes a context's cells take turns."""
+        return self._eval_locks.setdefault(context, asyncio.Lock())
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -1,93 +1,41 @@
-"""The live interpreter itself, which is sent to a new Python as one file. It answers each cell with a line of JSON."""
+"""The live interpreter itself. It answers each cell with a line of JSON.
+
+It is sent to a new Python with `displays` and `magics`, and can import nothing else of the runner. It runs every cell
+itself, and loads IPython only for the first that needs it, so that plain cells start and run at the same speed in every
+image.
+"""
 
 from __future__ import annotations
 
 import ast
-import base64
 import builtins
 import importlib.machinery
-import io
+import itertools
 import json
 import linecache
-import math
 import os
+import re
 import signal
 import site
 import sys
 import traceback
 import types
+from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
-MAX_CHARACTERS = 10_000
-MAX_ROWS, MAX_COLUMNS, MAX_CELL_CHARACTERS = 50, 50, 200
-MAX_DISPLAYS = 20
-MAX_DISPLAY_BYTES = 8 * 1024 * 1024
+from reachd_images.runner.workspace.displays import Displays, cut
+from reachd_images.runner.workspace.magics import IPythonSupport
+
 _AWAITS = 0x80  # The flag of a coroutine's code.
 _FLAGS = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-
-
-def _cut(text: str, maximum: int = MAX_CHARACTERS) -> str:
-    text = text if len(text) <= maximum else f"{text[: maximum // 2]} ... {text[-maximum // 2 :]}"
-    return text.encode(errors="backslashreplace").decode()
-
-
-def _plain(value: Any) -> Any:
-    pandas = sys.modules["pandas"]
-    if pandas.api.types.is_scalar(value) and pandas.isna(value):
-        return None
-    value = value.item() if isinstance(value, (sys.modules["numpy"].number, sys.modules["numpy"].bool_)) else value
-    is_number = (isinstance(value, int) and abs(value) < 2**63) or (isinstance(value, float) and math.isfinite(value))
-    return value if is_number else _cut(str(value), MAX_CELL_CHARACTERS)
-
-
-class Displays:
-    """The figures and tables of one cell."""
-
-    def __init__(self) -> None:
-        self.shown: dict[str, Any] = {"figures": [], "tables": [], "displays_truncated": False}
-        self._room_bytes = MAX_DISPLAY_BYTES
-
-    def _add(self, kind: str, display: Any) -> None:
-        self._room_bytes -= len(json.dumps(display))
-        if self._room_bytes < 0 or len(self.shown[kind]) >= MAX_DISPLAYS:
-            self.shown["displays_truncated"] = True
-        else:
-            self.shown[kind].append(display)
-
-    def add(self, thing: Any) -> bool:
-        pandas, figures = sys.modules.get("pandas"), sys.modules.get("matplotlib.figure")
-        if pandas and isinstance(thing, (pandas.DataFrame, pandas.Series)):
-            self._add_table(thing.to_frame() if isinstance(thing, pandas.Series) else thing)
-        elif figures and isinstance(thing, figures.Figure):
-            self._add_figure(thing)
-        else:
-            return False
-        return True
-
-    def _add_table(self, frame: Any) -> None:
-        corner = frame.iloc[:MAX_ROWS, :MAX_COLUMNS]
-        columns = [[_plain(value) for value in corner.iloc[:, number]] for number in range(corner.shape[1])]
-        table = {
-            "columns": [_cut(str(name), MAX_CELL_CHARACTERS) for name in corner.columns],
-            "index": [_plain(label) for label in corner.index],
-            "rows": [[column[number] for column in columns] for number in range(len(corner))],
-            "total_rows": frame.shape[0],
-            "total_columns": frame.shape[1],
-        }
-        self._add("tables", table)
-
-    def _add_figure(self, figure: Any) -> None:
-        if "matplotlib.pyplot" in sys.modules:
-            sys.modules["matplotlib.pyplot"].close(figure)
-        png = io.BytesIO()
-        figure.savefig(png, format="png", bbox_inches="tight")
-        self._add("figures", {"base64": base64.b64encode(png.getvalue()).decode()})
-
-    def add_open_figures(self) -> None:
-        if pyplot := sys.modules.get("matplotlib.pyplot"):
-            for number in pyplot.get_fignums():
-                self._add_figure(pyplot.figure(number))
+_IPYTHON_LINE = re.compile(r"\s*(?:[\w.,\s]+=\s*)?[!%]")
+_OWN_FILES = re.compile(r"^<reachd_images\.|/IPython/")
+_CALLERS_OF_CELLS = re.compile(r"/(?:contextlib|selectors|asyncio/\w+)\.py$")
+_NO_IPYTHON = (
+    "a line with ! or % needs IPython, which this image does not have. Use the `data` profile, install ipython with "
+    "pip, or run the command with exec"
+)
 
 
 class Session:
@@ -96,9 +44,15 @@ class Session:
     def __init__(self) -> None:
         self._main = types.ModuleType("__main__")
         self._displays = Displays()
+        self._ipython = IPythonSupport(self._main, self.display, lambda forms: self._displays.add_forms(forms))
         self._count = 0
         self._is_in_cell = False
         self._loop: Any = None
+        self._amendments: dict[str, Callable[[Any], object]] = {
+            "matplotlib.pyplot": self._amend_pyplot,
+            "plotly.io._renderers": self._amend_plotly,
+            "IPython": lambda module: self._ipython.start(),
+        }
 
     def take_over(self) -> None:
         self._own_main, sys.modules["__main__"] = sys.modules["__main__"], self._main
@@ -108,25 +62,38 @@ class Session:
             sys.path.insert(min(before, default=len(sys.path)), site.getusersitepackages())
         sys.meta_path.insert(0, self)
         vars(builtins)["display"] = self.display
+        if self._ipython.is_installed():
+            vars(builtins)["get_ipython"] = self._ipython.load
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        """Makes `pyplot.show` show its figures here, without a setting that other programs would inherit."""
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "matplotlib.pyplot" else None
-        if spec:
+        """Makes libraries show their output here, without a setting that other programs would inherit."""
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in self._amendments else None
+        if spec and spec.loader:
             loader: Any = spec.loader
             load = loader.exec_module
 
             def load_and_amend(module: Any) -> None:
                 load(module)
-                module.show = lambda *_, **__: self._displays.add_open_figures()
+                self._amendments[name](module)
 
             loader.exec_module = load_and_amend
         return spec
 
-    def display(self, *things: Any) -> None:
+    def _amend_pyplot(self, module: Any) -> None:
+        module.show = lambda *_, **__: self._displays.add_open_figures()
+
+    def _amend_plotly(self, module: Any) -> None:
+        module.show = lambda fig, *_, **__: self._displays.add_plotly(fig)
+
+    def display(self, *things: Any, raw: bool = False, **_: object) -> None:
         for thing in things:
-            if not self._displays.add(thing):
+            if raw:
+                self._displays.add_forms(thing)
+            elif not self._show(thing):
                 print(repr(thing))
+
+    def _show(self, thing: Any) -> bool:
+        return self._displays.add(thing) or self._ipython.show(thing)
 
     def _interrupted(self, *_: object) -> None:
         if self._is_in_cell:
@@ -142,7 +109,8 @@ class Session:
         try:
             try:
                 self._is_in_cell = True
-                value = self._run(source, name)
+                with self._ipython.around_cell(source):
+                    value = self._run(source, name)
             finally:
                 self._is_in_cell = False
         except BaseException as raised:
@@ -152,16 +120,28 @@ class Session:
         return {"value": value, "error": error, **self._displays.shown}
 
     def _run(self, source: str, name: str) -> str | None:
-        module: Any = compile(source, name, "exec", _FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
+        module = self._parse(source, name)
         ends_in_value = module.body and isinstance(module.body[-1], ast.Expr)
         last = ast.Expression(module.body.pop().value) if ends_in_value else None
         self._evaluate(compile(module, name, "exec", _FLAGS, dont_inherit=True))
         value = last and self._evaluate(compile(last, name, "eval", _FLAGS, dont_inherit=True))
         if value is not None:
             vars(builtins)["_"] = value
-            self._displays.add(value)
+            self._show(value)
         self._displays.add_open_figures()
-        return None if value is None else _cut(repr(value))
+        return None if value is None else cut(repr(value))
+
+    def _parse(self, source: str, name: str) -> Any:
+        """Parse a cell as Python, or failing that as IPython's extension of it."""
+        try:
+            return compile(source, name, "exec", _FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
+        except SyntaxError as error:
+            if not self._ipython.is_installed():
+                if _IPYTHON_LINE.match(error.text or ""):
+                    error.msg = _NO_IPYTHON
+                raise
+        python = self._ipython.to_python(source)
+        return compile(python, name, "exec", _FLAGS | ast.PyCF_ONLY_AST, dont_inherit=True)
 
     def _evaluate(self, code: types.CodeType) -> Any:
         value = eval(code, vars(self._main))
@@ -177,17 +157,15 @@ class Session:
 
 def _described(error: BaseException, name: str) -> dict[str, Any]:
     formatted = traceback.TracebackException.from_exception(error)
-    first = next(
-        (number for number, frame in enumerate(formatted.stack) if frame.filename == name), len(formatted.stack)
-    )
-    formatted.stack[:] = [frame for frame in formatted.stack[first:] if frame.name != "_interrupted"]
+    frames = [frame for frame in formatted.stack if not _OWN_FILES.search(frame.filename)]
+    formatted.stack[:] = itertools.dropwhile(lambda frame: _CALLERS_OF_CELLS.search(frame.filename), frames)
     lines = [frame.lineno for frame in formatted.stack if frame.filename == name]
     is_syntax = isinstance(error, SyntaxError) and error.filename == name
     return {
-        "type": _cut(type(error).__name__),
-        "message": _cut(str(formatted)),
+        "type": cut(type(error).__name__),
+        "message": cut(str(formatted)),
         "line": getattr(error, "lineno", None) if is_syntax else lines[-1] if lines else None,
-        "traceback": _cut("".join(formatted.format())),
+        "traceback": cut("".join(formatted.format())),
     }
 
 

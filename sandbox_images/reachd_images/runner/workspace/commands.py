@@ -36,7 +36,8 @@ def run(
         channel.drain_source()
         channel.close(ending | output.finish())
 
-    job = launch(jobs, what, data, ended, partial(start_directly, jobs, "terminal") if terminal else spawners.start)
+    start = partial(spawners.start, python_source=data if what.get("program") == "python3" else None)
+    job = launch(jobs, what, data, ended, partial(start_directly, jobs, "terminal") if terminal else start)
     output.channel, output.on_flood = channel, job.kill
     channel.on_close = lambda _: job.kill("cancelled")
     job.limit(timeout_s)

@@ -1,4 +1,4 @@
-"""The live interpreter, as PID 1 sees it: a job that runs `cells`, and is sent one cell at a time."""
+"""The live interpreters, as PID 1 sees them. Each context has a job that runs `cells`, one cell at a time."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import time
+from collections.abc import Callable
 from typing import Any
 
 from reachd_images.runner import frames
@@ -16,16 +17,49 @@ from reachd_images.runner.workspace.launching import start_directly
 from reachd_images.runner.workspace.output import Output
 from reachd_images.runner.workspace.programs import Program
 
+MAX_CONTEXTS = 8
 _LOADER = """\
 import sys; sys.path.pop(0)  # Until it has imported what it needs, no file of the caller's stands in for a module.
 import json
-orders, cells = open(3, "rb"), {"__name__": "cells"}
-exec(json.loads(orders.readline()), cells)
-cells["serve"](orders, open(4, "wb"))
+orders = open(3, "rb")
+sources = json.loads(orders.readline())
+for name, source in sources.items():
+    module = sys.modules[name] = type(sys)(name)
+    exec(compile(source, f"<{name}>", "exec"), vars(module))
+for name in sources:
+    del sys.modules[name]
+module.serve(orders, open(4, "wb"))
 """
+_MODULES = [f"reachd_images.runner.workspace.{name}" for name in ("displays", "magics", "cells")]
 _REQUESTS, _ANSWERS = 3, 4
 _INTERRUPT_S = 1.0
 _INTERRUPTS = 2  # Then it is killed.
+
+
+class Interpreters:
+    """The interpreters of a workspace, by the name of their context."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+        self._contexts: dict[str, Interpreter] = {}
+
+    def evaluate(self, channel: Channel, context: str, timeout_s: float, data: bytes) -> None:
+        if context not in self._contexts:
+            if len(self._contexts) >= MAX_CONTEXTS:
+                self._contexts = {name: each for name, each in self._contexts.items() if each.is_running}
+            if len(self._contexts) >= MAX_CONTEXTS:
+                names = ", ".join(self._contexts)
+                remedy = "Restart one, with no code, to end it"
+                raise Fault("process_limit", f"This workspace has {MAX_CONTEXTS} contexts: {names}. {remedy}.")
+            self._contexts[context] = Interpreter(self._jobs)
+        self._contexts[context].evaluate(channel, timeout_s, data)
+
+    def restart(self, channel: Channel, context: str) -> None:
+        """End a context's interpreter, and answer when it and all that it has started are gone."""
+        if interpreter := self._contexts.pop(context, None):
+            interpreter.end(lambda: channel.close({}))
+        else:
+            channel.close({})
 
 
 class Interpreter:
@@ -41,6 +75,18 @@ class Interpreter:
         self._is_new = False
         self._interrupted_for: str | None = None
         self._interrupts = 0
+        self._on_end: Callable[[], None] = lambda: None
+
+    @property
+    def is_running(self) -> bool:
+        return self._job is not None
+
+    def end(self, on_end: Callable[[], None]) -> None:
+        if self._job:
+            self._on_end = on_end
+            self._job.kill("signaled")
+        else:
+            on_end()
 
     def evaluate(self, channel: Channel, timeout_s: float, data: bytes) -> None:
         if self._output.channel:
@@ -63,11 +109,11 @@ class Interpreter:
         job.listen(job.descriptors[_ANSWERS], self._on_answer)
         self._unsent.clear()
         loader: Any = __spec__.loader
-        self._send(loader.get_source("reachd_images.runner.workspace.cells"))
+        self._send({name: loader.get_source(name) for name in _MODULES})
         return job
 
-    def _send(self, text: str) -> None:
-        self._unsent += json.dumps(text).encode() + b"\n"
+    def _send(self, message: object) -> None:
+        self._unsent += json.dumps(message).encode() + b"\n"
         self._write()
 
     def _write(self) -> None:
@@ -120,10 +166,11 @@ class Interpreter:
             self._finish({"ended": self._interrupted_for or ending["ended"], "wall_ms": ending["wall_ms"]}, b"")
         else:
             self._output.add("stderr", f"The interpreter has ended ({ending['ended']}), with its variables.\n".encode())
+        self._on_end()
 
     def _finish(self, how: Ending, answer: bytes) -> None:
         output, self._output = self._output, Output(self._jobs)
         self._wire.timers.pop(self._send_interrupt, None)
         assert output.channel
-        state = {"state_kept": self._job is not None, "new_interpreter": self._is_new}
+        state = {"state_kept": bool(self._job and not self._job.killed_for), "new_interpreter": self._is_new}
         output.channel.close(how | state | output.finish(), answer)

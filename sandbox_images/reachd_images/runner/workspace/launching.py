@@ -26,7 +26,7 @@ def launch(jobs: Jobs, what: dict[str, Any], code: bytes, on_end: OnEnd, start: 
     os.close(tree.open_folder(tree.split(what["cwd"])))
     if "script" in what:
         script = _save(code, what["cwd"], what["script"])
-        argv[:0] = [jobs.settings["programs"][what["program"]], script]
+        argv[:0] = [jobs.settings["programs"][what["program"]], *what["options"], script]
 
     def tidy() -> None:
         if script:

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import _socket
 import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
-from reachd_images.runner import frames, kernel
+from reachd_images.runner import frames
 from reachd_images.runner.channels import Channel, Channels
 from reachd_images.runner.limits import Limits
 from reachd_images.runner.wire import Wire
 from reachd_images.runner.workspace import commands, editing, faults, finding, packages, transfers
 from reachd_images.runner.workspace.background import Background
-from reachd_images.runner.workspace.interpreter import Interpreter
+from reachd_images.runner.workspace.interpreter import Interpreters
 from reachd_images.runner.workspace.jobs import Jobs
+from reachd_images.runner.workspace.preloaded import Preloaded
 from reachd_images.runner.workspace.spawner import Spawners
 
 
-def serve(wire: Wire, limits: Limits, settings: dict[str, Any]) -> NoReturn:
-    kernel.kill_all_others()  # The template's modules could not follow what is installed and written here.
+def serve(wire: Wire, limits: Limits, template: _socket.socket, settings: dict[str, Any]) -> NoReturn:
     frames.make_room_for_bulk()
     wire.widen()
     wire.silence_s = settings["silence_s"]
@@ -31,6 +32,8 @@ def serve(wire: Wire, limits: Limits, settings: dict[str, Any]) -> NoReturn:
         from reachd_images.runner.proxy import Proxy
 
         os.environ.update(Proxy(channels).environment)
+    spawners, interpreters = Spawners(jobs, Preloaded.keep(template, settings)), Interpreters(jobs)
+    template.close()
 
     at_once: dict[str, Callable[..., Any]] = {
         **editing.OPERATIONS,
@@ -39,8 +42,9 @@ def serve(wire: Wire, limits: Limits, settings: dict[str, Any]) -> NoReturn:
         **background.operations,
     }
     lasting: dict[str, Callable[..., None]] = {
-        "command": partial(commands.run, jobs, Spawners(jobs)),
-        "eval": Interpreter(jobs).evaluate,
+        "command": partial(commands.run, jobs, spawners),
+        "eval": interpreters.evaluate,
+        "restart": interpreters.restart,
         "wait": background.wait,
         "upload": partial(transfers.upload, jobs),
         "download": partial(transfers.download, jobs),

@@ -2,6 +2,8 @@
 
 A spawner is the first process of its job. It spawns the program, which copies no memory, and adopts its orphans. If
 none is left at the end, it reports and waits for the next command. Otherwise it reports and dies, and PID 1 kills them.
+
+A Python script goes to a spawner that was forked from the kept template, if the preloaded modules are valid for it.
 """
 
 from __future__ import annotations
@@ -10,93 +12,86 @@ import _socket
 import array
 import marshal
 import os
-import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from typing import Any
 
-from reachd_images.runner import kernel
+from reachd_images.runner import kernel, spawning
 from reachd_images.runner.workspace import programs
 from reachd_images.runner.workspace.jobs import Ending, Job, Jobs, pipes
-
-_MAX_REQUEST_BYTES = 192 * 1024
+from reachd_images.runner.workspace.preloaded import Preloaded
 
 
 class Spawners:
-    """Starts each command in the idle spawner, or in a new one."""
+    """Starts each command in an idle spawner, or in a new one."""
 
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, jobs: Jobs, preloaded: Preloaded | None) -> None:
         self._jobs = jobs
-        self._idle: tuple[int, int] | None = None
+        self._preloaded = preloaded
+        self._idle: dict[bool, tuple[int, int]] = {}
+        """The pid and the link of an idle spawner, by whether it has the preloaded modules."""
+        if preloaded:
+            jobs.idle_pids.add(preloaded.pid)
 
-    def start(self, program: programs.Program, on_end: Callable[[Ending], None]) -> Job:
+    def start(
+        self, program: programs.Program, on_end: Callable[[Ending], None], python_source: bytes | None = None
+    ) -> Job:
+        """Start a program. If it is a Python script, `python_source` is its text."""
         self._jobs.require_room()
+        preloads = bool(python_source and self._preloaded and self._preloaded.is_valid_for(program, python_source))
         ours, theirs = pipes(3)
         try:
-            pid, link = self._send_request(marshal.dumps(tuple(program)), theirs)
+            request = marshal.dumps(tuple(program))
+            while not (spawner := self._send_request(request, theirs, preloads)):
+                preloads = False
         except BaseException:
             theirs += ours
             raise
         finally:
             for descriptor in theirs:
                 os.close(descriptor)
+        pid, link = spawner
 
         def on_report(report: bytes) -> None:
             *job.outcome, stays = marshal.loads(report)
             if stays and self._jobs.release(job):
-                if not self._idle:  # Any other leaves when its link is closed.
-                    self._idle = pid, os.dup(link)
+                if preloads not in self._idle:  # Any other leaves when its link is closed.
+                    self._idle[preloads] = pid, os.dup(link)
                 job.end()
 
         job = self._jobs.adopt(pid, [*ours, link], on_end)
         job.listen(link, on_report)
         return job
 
-    def _send_request(self, request: bytes, streams: list[int]) -> tuple[int, int]:
+    def _send_request(self, request: bytes, streams: list[int], preloads: bool) -> tuple[int, int] | None:
+        """Return the pid and link of the spawner that has the request, or None if the template cannot provide one."""
         rights = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, array.array("i", streams))]
-        idle, self._idle = self._idle, None
-        if idle:
+        if idle := self._idle.pop(preloads, None):
             with closing(_socket.socket(fileno=idle[1])) as link, suppress(OSError):  # A job may have killed it.
                 link.sendmsg([request], rights)
                 return idle[0], link.detach()
         link, far_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         with closing(link), closing(far_end):
+            if self._preloaded and preloads:
+                pid = self._preloaded.fork_spawner(link, far_end)
+            else:
+                pid = self._jobs.fork([far_end.fileno()] * 3, _serve_commands)
+            if not pid:
+                return None
             link.sendmsg([request], rights)
-            return self._jobs.fork([far_end.fileno()] * 3, _serve_commands), link.detach()
+            return pid, link.detach()
 
 
 def _serve_commands() -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    link, root, stays = _socket.socket(fileno=0), os.getcwd(), kernel.adopt_orphans()
     kernel.raise_oom_score(1000)  # A command is cheaper to repeat than what an interpreter or a server holds.
-    environment = dict(os.environ)
-    while True:
-        request, rights, _, _ = link.recvmsg(_MAX_REQUEST_BYTES, _socket.CMSG_SPACE(3 * 4), _socket.MSG_CMSG_CLOEXEC)
-        if not request:
-            return
+    root, environment = os.getcwd(), dict(os.environ)
+
+    def spawn(request: Any, streams: Sequence[int]) -> int:
         os.chdir(root)
-        outcome = _run_to_end(
-            programs.Program(*marshal.loads(request)), environment, memoryview(rights[0][2]).cast("i")
-        )
-        with suppress(ChildProcessError):
-            os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
-            stays = False
-        link.send(marshal.dumps((*outcome, stays)))
-        if not stays:
-            return
+        program = programs.Program(*request)
+        try:
+            return programs.spawn(program, environment, streams)
+        except OSError as error:
+            return -programs.report_start_error(program, error, streams[2])
 
-
-def _run_to_end(program: programs.Program, environment: dict[str, str], streams: memoryview) -> tuple[int, float, int]:
-    """Run a program. Return its wait status, and the CPU time and peak memory of all that ended with it."""
-    try:
-        pid = programs.spawn(program, environment, streams)
-    except OSError as error:
-        return programs.report_start_error(program, error, streams[2]) << 8, 0, 0
-    finally:
-        for descriptor in streams:
-            os.close(descriptor)
-    cpu_s, peak_bytes = 0.0, 0
-    while True:
-        ended, status, usage = os.wait4(-1, kernel.WAIT_ALL)
-        cpu_s, peak_bytes = cpu_s + usage.ru_utime + usage.ru_stime, max(peak_bytes, usage.ru_maxrss * 1024)
-        if ended == pid:
-            return status, cpu_s, peak_bytes
+    spawning.serve(_socket.socket(fileno=0), spawn)
