@@ -1,4 +1,4 @@
-"""Measures workspace operations against `docker exec`, an empty gRPC call and a run, and the cost of idle workspaces."""
+"""Measures workspace operations against `docker exec`, a gRPC call and a run, and the cost of idle workspaces."""
 
 import filecmp
 import os
