@@ -252,5 +252,9 @@ def _print_warnings(result: RunResult) -> None:
         print_notice(f"The middle of the output was dropped: the script printed {sizes}.")
     if result.files_truncated:
         print_notice("Some files were not collected: they were past a limit, or were not regular files.")
+    if result.background:
+        print_notice(f"What it left running goes on as the background process {result.background}.")
+    if result.background_ended:
+        print_notice("What it left running was ended. To go on in the background, it needs `processes.start`.")
     if result.ended in _END_REASONS:
         print_notice(_END_REASONS[result.ended])

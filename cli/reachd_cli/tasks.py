@@ -1,6 +1,8 @@
 """Implements `reach tasks` and `reach undo`."""
 
+import codecs
 import json
+from collections import defaultdict
 from typing import Annotated, Literal
 
 import typer
@@ -102,11 +104,12 @@ def cancel(task_id: TaskId, user: AsUser = None, env_file: EnvFile = None, as_js
 def watch(task_id: TaskId, user: AsUser = None, env_file: EnvFile = None, as_json: AsJson = False) -> None:
     """Follow a task to its end: its output, and on standard error its changes of state. Exits as `wait` does."""
     has_succeeded = False
+    decoders = defaultdict[str, codecs.IncrementalDecoder](lambda: codecs.getincrementaldecoder("utf-8")("replace"))
     with connect(env_file, user) as reach:
         for event in reach.watch(task_id):
             has_succeeded |= isinstance(event, Task) and event.state is TaskState.SUCCEEDED
             if isinstance(event, Output):
-                text = {"stream": event.stream, "text": event.data.decode(errors="replace")}
+                text = {"stream": event.stream, "text": decoders[event.stream].decode(event.data)}
                 print(json.dumps(text), flush=True) if as_json else forward_output(event)
             elif as_json:
                 print(json.dumps(to_json_value(event)), flush=True)

@@ -21,6 +21,15 @@ def copy(
     source: Annotated[str, typer.Argument(help="A file or folder: here, or as WORKSPACE:PATH.")],
     destination: Annotated[str, typer.Argument(help="Its new name, or a folder to put it in.")],
     unpack: Annotated[bool, typer.Option("--unpack", help="Upload what this tar or zip archive holds.")] = False,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Leave out this name at any depth, or this path.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="With --unpack, the encoding of names that are not UTF-8.")
+    ] = None,
+    outside_links: Annotated[
+        bool, typer.Option("--outside-links", help="Download links that lead out of the folder too.")
+    ] = False,
     user: AsUser = None,
     env_file: EnvFile = None,
     as_json: AsJson = False,
@@ -51,11 +60,13 @@ def copy(
         if remote_source:
             name = _base_name(path) if _local_files.names_a_folder(destination) else ""
             to = _local_files.place_in(Path(destination), name) if name else Path(destination)
-            done = files.download(path, to, on_progress=show)
+            done = files.download(path, to, exclude=exclude or (), outside_links=outside_links, on_progress=show)
         else:
             name = _base_name(os.path.splitdrive(source)[1].replace(os.sep, "/"))
             place = PurePosixPath(path, name if not unpack and _is_folder(files, path) else "")
-            done = files.upload(source, place, unpack=unpack, on_progress=show)
+            done = files.upload(
+                source, place, unpack=unpack, exclude=exclude or (), encoding=encoding, on_progress=show
+            )
     report_skipped(done.skipped)
     print_json(done) if as_json else print(f"Copied {done.files} file{'s' * (done.files != 1)}.")
 

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypedDict, Unpack, get_args
 
@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 from reachd import _data
 from reachd._blobs import Upload, large_inputs, resolve_blobs
 from reachd._endpoint import MAX_REQUEST_BYTES
-from reachd._errors import Busy, Denied
+from reachd._errors import Busy, Denied, ReachError
 from reachd._paging import Listing, Pager
 from reachd._retries import ConnectionState, Retrier
 from reachd._steps import EmitOutput, OnOutput, Rpc, Sleep, Steps, build_message, unsendable_error
@@ -159,8 +159,7 @@ class ClientProtocol:
             action=action,
             target=target,
             args_json=args_json,
-            # Ids in time order keep the controller's index of them compact.
-            request_id=request_id or f"{time.time_ns() // 1000:013x}{os.urandom(10).hex()}",
+            request_id=request_id or _new_request_id(),
             user=self.user,
             job=self.job,
             intent=self.intent,
@@ -178,6 +177,22 @@ class ClientProtocol:
         if wait and on_output:
             return (yield from self.wait(task.id, None, on_output, also_until="approval_pending"))
         return task
+
+    def submit_and_wait(
+        self, action: str, target: str, args: Mapping[str, Any], **options: Unpack[SubmitOptions]
+    ) -> Steps[Task]:
+        """Send one request and wait for its task. If the wait is cancelled or interrupted, cancel the task too."""
+        options["request_id"] = options.get("request_id") or _new_request_id()
+        try:
+            return (yield from self.submit(action, target, args, True, **options))
+        except (Exception, GeneratorExit):
+            raise
+        except BaseException:
+            # The task's id has not arrived. Sending the same request id again finds it, and has no second effect.
+            options["on_output"], impatient = None, self.for_motion()
+            with suppress(ReachError):
+                yield from impatient.cancel((yield from impatient.submit(action, target, args, False, **options)).id)
+            raise
 
     def _upload(self, action: str, target: str | None, args: dict[str, Any]) -> Steps[int]:
         """Upload a run's large files and input, replace them in `args` with references, and return their total size."""
@@ -280,6 +295,11 @@ class ClientProtocol:
             else:
                 retrier.reset()
                 return response
+
+
+def _new_request_id() -> str:
+    """Return a new request id. Ids in time order keep the controller's index of them compact."""
+    return f"{time.time_ns() // 1000:013x}{os.urandom(10).hex()}"
 
 
 def is_urgent_call(request: pb.CallRequest) -> bool:

@@ -3,7 +3,7 @@
 import io
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -13,8 +13,9 @@ from typing import IO, Any
 from reachd import _data
 from reachd import _local_files as local
 from reachd._client_protocol import ClientProtocol, without_none
-from reachd._errors import TaskFailed
+from reachd._errors import ReachError, TaskFailed
 from reachd._local_files import StrPath
+from reachd._local_uploads import Source, open_source
 from reachd._paging import Listing
 from reachd._steps import RunBlocking, Steps
 from reachd._stream_protocol import StreamProtocol, pieces_of
@@ -51,8 +52,16 @@ def _path_text(path: StrPath) -> str:
     return path if isinstance(path, str) else Path(path).as_posix()
 
 
+def _patterns(exclude: Sequence[str]) -> list[str]:
+    return [exclude] if isinstance(exclude, str) else list(exclude)
+
+
+def _file_info(described: Result) -> FileInfo:
+    return from_wire(FileInfo, described, mode=int(described["mode"], 8))
+
+
 def _entries(result: Result) -> Found[FileInfo]:
-    return Found((from_wire(FileInfo, each) for each in result["entries"]), result)
+    return Found(map(_file_info, result["entries"]), result)
 
 
 @dataclass(frozen=True)
@@ -84,34 +93,49 @@ class FilesProtocol:
         yield from self._receive(path, lambda is_file: whole, None)
         return whole.getvalue()
 
-    def read_text(self, path: StrPath, *, line: int | None = None, lines: int | None = None) -> Steps[str]:
+    def read_text(
+        self, path: StrPath, *, line: int | None = None, lines: int | None = None, encoding: str | None = None
+    ) -> Steps[str]:
         data = yield from self.read(path, line=line, lines=lines)
-        text = decode(data, "replace")
-        may_be_utf_16 = data.startswith(UTF_16_MARKS) or "\0" in text or "\ufffd" in text
-        if (line or lines) and may_be_utf_16 and (yield from self.read(path, length=2)) in UTF_16_MARKS:
+        if (line or lines) and (yield from self._has_wide_characters(path, data, encoding)):
             # A workspace counts lines by their bytes, which is wrong for UTF-16, so they are counted here.
-            whole = io.StringIO((yield from self.read_text(path)), newline="\n")
+            whole = io.StringIO((yield from self.read_text(path, encoding=encoding)), newline="\n")
             return "".join(whole.readlines()[(line or 1) - 1 :][:lines])
-        return text
+        try:
+            return data.decode(encoding).removeprefix("\ufeff") if encoding else decode(data)
+        except UnicodeDecodeError as error:
+            remedy = "Give its `encoding`, such as cp1252 or shift_jis, or use `read` for its bytes"
+            raise ReachError("wrong_encoding", f"{path} is not {error.encoding} text. {remedy}.") from None
+
+    def _has_wide_characters(self, path: StrPath, part: bytes, encoding: str | None) -> Steps[bool]:
+        if encoding:
+            return len("\n\n".encode(encoding)) - len("\n".encode(encoding)) > 1
+        return (b"\0" in part or not part.isascii()) and (yield from self.read(path, length=2)) in UTF_16_MARKS
 
     def write(self, path: StrPath, content: bytes | str, *, executable: bool = False) -> Steps[None]:
         data = content.encode() if isinstance(content, str) else content
         if len(data) > _MAX_INLINE_WRITE_BYTES:
-            yield from self._send(local.Source(len(data), pieces_of(io.BytesIO(data)), False, executable), path, None)
+            yield from self._send(
+                Source(len(data), pieces_of(io.BytesIO(data)), mode=0o755 if executable else 0o644), path, None
+            )
         else:
             yield from self._call("write", path, content=data, executable=executable)
 
     def append(self, path: StrPath, content: bytes | str) -> Steps[None]:
         yield from self._call("append", path, content=content.encode() if isinstance(content, str) else content)
 
-    def replace(self, path: StrPath, old: str, new: str, *, every: bool = False) -> Steps[int]:
-        return int((yield from self._call("replace", path, old=old, new=new, every=every))["replaced"])
+    def replace(
+        self, path: StrPath, old: str, new: str, *, every: bool = False, encoding: str | None = None
+    ) -> Steps[int]:
+        return int(
+            (yield from self._call("replace", path, old=old, new=new, every=every, encoding=encoding))["replaced"]
+        )
 
     def list(self, path: StrPath = ".", *, recursive: bool = False, limit: int | None = None) -> Steps[Found[FileInfo]]:
         return _entries((yield from self._call("list", path, recursive=recursive, limit=limit)))
 
     def stat(self, path: StrPath) -> Steps[FileInfo]:
-        return from_wire(FileInfo, (yield from self._call("stat", path)))
+        return _file_info((yield from self._call("stat", path)))
 
     def glob(self, pattern: str, *, limit: int | None = None) -> Steps[Found[FileInfo]]:
         parts = pattern.split("/")
@@ -128,8 +152,9 @@ class FilesProtocol:
         ignore_case: bool = False,
         pattern: str | None = None,
         limit: int | None = None,
+        encoding: str | None = None,
     ) -> Steps[Found[Match]]:
-        args = {"regex": regex, "ignore_case": ignore_case, "pattern": pattern, "limit": limit}
+        args = {"regex": regex, "ignore_case": ignore_case, "pattern": pattern, "limit": limit, "encoding": encoding}
         result = yield from self._call("search", path, text=text, **args)
         return Found((from_wire(Match, each) for each in result["matches"]), result)
 
@@ -153,14 +178,22 @@ class FilesProtocol:
         path: StrPath | None = None,
         *,
         unpack: bool = False,
+        exclude: Sequence[str] = (),
+        encoding: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> Steps[Transfer]:
-        opened = yield RunBlocking(partial(local.open_source, Path(source)))
+        opened = yield RunBlocking(partial(open_source, Path(source), _patterns(exclude)))
         path = ("." if unpack else Path(os.path.abspath(source)).name) if path is None else path
-        return (yield from self._send(opened._replace(is_folder=opened.is_folder or unpack), path, on_progress))
+        return (
+            yield from self._send(opened._replace(is_folder=opened.is_folder or unpack), path, on_progress, encoding)
+        )
 
-    def _send(self, source: local.Source, path: StrPath, on_progress: OnProgress | None) -> Steps[Transfer]:
-        args = {"size_bytes": source.size_bytes, "unpack": source.is_folder, "executable": source.is_executable}
+    def _send(
+        self, source: Source, path: StrPath, on_progress: OnProgress | None, encoding: str | None = None
+    ) -> Steps[Transfer]:
+        mode = None if source.is_folder or source.mode in (0o644, 0o755) else f"{source.mode:03o}"
+        args = {"size_bytes": source.size_bytes, "unpack": source.is_folder, "encoding": encoding, "mode": mode}
+        args["executable"] = bool(source.mode & 0o100)
         stream = yield from self.handle.stream("files.upload", path=_path_text(path), **args)
 
         def pieces_with_progress() -> Iterator[bytes]:
@@ -171,9 +204,19 @@ class FilesProtocol:
 
         yield from stream.cancel_on_error(stream.send_all(pieces_with_progress()))
         result = stored_result((yield from stream.final_task()).raise_for_state())
-        return Transfer(task_id=stream.task_id, files=result["files"], skipped=Listing(), **result["input"])
+        return Transfer(
+            task_id=stream.task_id, files=result["files"], skipped=Listing(source.skipped), **result["input"]
+        )
 
-    def download(self, path: StrPath, to: StrPath, *, on_progress: OnProgress | None = None) -> Steps[Transfer]:
+    def download(
+        self,
+        path: StrPath,
+        to: StrPath,
+        *,
+        exclude: Sequence[str] = (),
+        outside_links: bool = False,
+        on_progress: OnProgress | None = None,
+    ) -> Steps[Transfer]:
         destination = Path(to)
         with ExitStack() as stack:
 
@@ -183,21 +226,25 @@ class FilesProtocol:
                     destination = local.place_in(destination, PurePosixPath(_path_text(path)).name)
                 return stack.enter_context(local.replacing(destination) if is_file else local.spool())
 
-            transfer, result, file = yield from self._receive(path, open_file, on_progress)
+            transfer, result, file = yield from self._receive(
+                path, open_file, on_progress, links=True, exclude=_patterns(exclude) or None
+            )
             if result["kind"] == "folder":
-                yield RunBlocking(partial(local.unpack, file, Path(to)))
-        if result["kind"] == "file" and result["executable"]:
-            local.make_executable(destination)
+                unpack = partial(local.unpack, file, Path(to), outside_links=outside_links)
+                for each in (yield RunBlocking(unpack)):
+                    transfer.skipped.append(Skipped(str(PurePosixPath(_path_text(path), each.path)), each.why))
+        if result["kind"] == "file":
+            local.set_mode(destination, int(result["mode"], 8))
         return transfer
 
     def _receive(
-        self, path: StrPath, open_file: Callable[[bool], IO[bytes]], on_progress: OnProgress | None
+        self, path: StrPath, open_file: Callable[[bool], IO[bytes]], on_progress: OnProgress | None, **options: Any
     ) -> Steps[tuple[Transfer, Result, IO[bytes]]]:
         """Stream a download into the file that `open_file` returns, and return the transfer, the result and that file.
 
         `open_file` is passed True for a single file, and False for the archive of a folder.
         """
-        stream = yield from self.handle.stream("files.download", path=_path_text(path))
+        stream = yield from self.handle.stream("files.download", path=_path_text(path), **options)
 
         def receive_all() -> Steps[IO[bytes]]:
             piece = yield from stream.read()

@@ -211,6 +211,10 @@ class RunResult:
     """The CPU time of the whole sandbox."""
     peak_memory_bytes: int
     """The peak memory of the largest process, preloaded modules included."""
+    background: str | None = None
+    """In a workspace, the id of the background process that holds what the command has left running."""
+    background_ended: bool = False
+    """Whether the command left processes running in a workspace, and they were ended."""
 
     @property
     def stdout(self) -> str:
@@ -243,6 +247,8 @@ class RunResult:
             wall_ms=result["wall_ms"],
             cpu_ms=result["cpu_ms"],
             peak_memory_bytes=result["peak_memory_bytes"],
+            background=result.get("background"),
+            background_ended=result.get("background_ended", False),
         )
 
 

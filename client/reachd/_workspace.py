@@ -28,7 +28,7 @@ from reachd._workspace_values import (
 
 
 class Files:
-    """The files of a workspace. Paths are relative to the workspace's root, and no link is followed."""
+    """The files of a workspace. A path is relative to its root, `/sandbox`, or is an absolute one under it."""
 
     def __init__(self, protocol: FilesProtocol, perform: Perform) -> None:
         self._protocol = protocol
@@ -46,12 +46,14 @@ class Files:
         """Return a whole file, or `length` bytes from `offset`, or `lines` lines from `line`, counted from 1."""
         return self._perform(self._protocol.read(path, offset=offset, length=length, line=line, lines=lines))
 
-    def read_text(self, path: StrPath, *, line: int | None = None, lines: int | None = None) -> str:
+    def read_text(
+        self, path: StrPath, *, line: int | None = None, lines: int | None = None, encoding: str | None = None
+    ) -> str:
         """Return a whole file as text, or `lines` lines from `line`, counted from 1.
 
-        The file is read as UTF-8, or as UTF-16 if its byte order mark says so.
+        Without an `encoding`, the file must be UTF-8, or UTF-16 with a byte order mark.
         """
-        return self._perform(self._protocol.read_text(path, line=line, lines=lines))
+        return self._perform(self._protocol.read_text(path, line=line, lines=lines, encoding=encoding))
 
     def write(self, path: StrPath, content: bytes | str, *, executable: bool = False) -> None:
         """Create or replace a file, and any folders above it. If this fails, the old file stays."""
@@ -61,19 +63,19 @@ class Files:
         """Add `content` to the end of a file."""
         self._perform(self._protocol.append(path, content))
 
-    def replace(self, path: StrPath, old: str, new: str, *, every: bool = False) -> int:
+    def replace(self, path: StrPath, old: str, new: str, *, every: bool = False, encoding: str | None = None) -> int:
         """Replace the exact text `old` with `new` in a file, and return the number of replacements.
 
-        `old` must occur exactly once, unless `every` is true.
+        `old` must occur exactly once, unless `every` is true. `encoding` is as in `read_text`.
         """
-        return self._perform(self._protocol.replace(path, old, new, every=every))
+        return self._perform(self._protocol.replace(path, old, new, every=every, encoding=encoding))
 
     def list(self, path: StrPath = ".", *, recursive: bool = False, limit: int | None = None) -> Found[FileInfo]:
         """Return the entries of a folder, and with `recursive`, those of the folders under it."""
         return self._perform(self._protocol.list(path, recursive=recursive, limit=limit))
 
     def stat(self, path: StrPath) -> FileInfo:
-        """Return the kind, size and modification time of a path. For a link, these describe the link itself."""
+        """Return the kind, size, mode and modification time of a path. For a link, these describe the link itself."""
         return self._perform(self._protocol.stat(path))
 
     def glob(self, pattern: str, *, limit: int | None = None) -> Found[FileInfo]:
@@ -92,10 +94,16 @@ class Files:
         ignore_case: bool = False,
         pattern: str | None = None,
         limit: int | None = None,
+        encoding: str | None = None,
     ) -> Found[Match]:
-        """Return the lines that contain `text`, in a file or in the text files under a folder that match `pattern`."""
+        """Return the lines that contain `text`, in a file or in the text files under a folder that match `pattern`.
+
+        The result's `skipped` names each file that is not in `encoding`, by default UTF-8, and may have a match.
+        """
         return self._perform(
-            self._protocol.search(text, path, regex=regex, ignore_case=ignore_case, pattern=pattern, limit=limit)
+            self._protocol.search(
+                text, path, regex=regex, ignore_case=ignore_case, pattern=pattern, limit=limit, encoding=encoding
+            )
         )
 
     def mkdir(self, path: StrPath) -> None:
@@ -120,25 +128,48 @@ class Files:
         path: StrPath | None = None,
         *,
         unpack: bool = False,
+        exclude: Sequence[str] = (),
+        encoding: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> Transfer:
         """Copy a file or folder from this machine to `path` in the workspace, by default under its own name.
 
-        A folder is merged with one that is already there. With `unpack`, the contents of a tar or zip archive go in
-        the folder `path`, by default the root. `on_progress` is called with the bytes sent so far and the total.
-        """
-        return self._perform(self._protocol.upload(source, path, unpack=unpack, on_progress=on_progress))
+        A folder keeps its modes, times and links, and is merged with one that is already there. `exclude` leaves out
+        names at any depth, such as `.venv` or `*.log`, and paths from the folder, such as `docs/build`.
 
-    def download(self, path: StrPath, to: StrPath, *, on_progress: OnProgress | None = None) -> Transfer:
+        With `unpack`, the contents of a tar or zip archive go in the folder `path`, by default the root, and `encoding`
+        is that of the archive's names if they are not UTF-8. `on_progress` is called with the bytes sent so far and the
+        total.
+        """
+        return self._perform(
+            self._protocol.upload(
+                source, path, unpack=unpack, exclude=exclude, encoding=encoding, on_progress=on_progress
+            )
+        )
+
+    def download(
+        self,
+        path: StrPath,
+        to: StrPath,
+        *,
+        exclude: Sequence[str] = (),
+        outside_links: bool = False,
+        on_progress: OnProgress | None = None,
+    ) -> Transfer:
         """Copy a file or folder from the workspace to this machine.
 
-        A file is saved as `to`, or inside it if `to` is a folder. A folder's contents go into `to`, without its links.
+        A file is saved as `to`, or inside it if `to` is a folder. A folder's contents go into `to`, with their modes,
+        times and links. A link that leads out of `to` is left out and named in `skipped`, unless you trust the
+        workspace's code and set `outside_links`. `exclude` is as in `upload`.
+
         `on_progress` is called with the bytes received so far and the total, which is None for a folder.
 
         If this machine cannot keep a name as it is, nothing is saved and the error is `bad_file`. Examples are `a:b`
         on Windows, and `a` beside `A` on a disk that ignores case.
         """
-        return self._perform(self._protocol.download(path, to, on_progress=on_progress))
+        return self._perform(
+            self._protocol.download(path, to, exclude=exclude, outside_links=outside_links, on_progress=on_progress)
+        )
 
 
 class Process:
@@ -158,6 +189,10 @@ class Process:
     def logs(self, after: Logs | None = None) -> Logs:
         """Return the program's latest output. Pass earlier logs as `after` to get only what has come since."""
         return self._perform(self._protocol.logs(after))
+
+    def write(self, data: bytes | str, *, close: bool = False) -> ProcessStatus:
+        """Add to the standard input of a program that was started with `open_stdin`. `close` ends that input."""
+        return self._perform(self._protocol.write(data, close))
 
     def wait(self, timeout_s: float | None = None) -> ProcessStatus:
         """Wait for the program to end, and return its status. After `timeout_s`, return its current status."""
@@ -293,9 +328,11 @@ class Workspace(Resource[WorkspaceProtocol]):
     ) -> RunResult:
         """Run a program, and return its output and exit code. No shell reads `argv`.
 
-        A program that exits with an error or reaches a limit does not raise. Everything that it starts ends with it.
+        A program that exits with an error or reaches a limit does not raise. What it leaves running goes on as the
+        result's `background` process, if policy grants `processes.start`, and is otherwise ended. Cancelling or
+        interrupting this call cancels the program.
 
-        `cwd` is relative to the workspace's root, and the program is killed after `timeout_s`. A file or an iterable
+        `cwd` is a folder of the workspace, and the program is killed after `timeout_s`. A file or an iterable
         as `stdin` is streamed, and `on_output` is then first called once all of it has been sent. The other parameters
         are those of `Client.call`.
         """
@@ -350,9 +387,13 @@ class Workspace(Resource[WorkspaceProtocol]):
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
         timeout_s: float | None = None,
+        open_stdin: bool = False,
     ) -> Process:
-        """Start a program in the background, and return without waiting for it. It is killed after `timeout_s`."""
-        process = self._perform(self._protocol.start(argv, cwd=cwd, env=env, timeout_s=timeout_s))
+        """Start a program in the background, and return without waiting for it. It is killed after `timeout_s`.
+
+        Its standard input is empty, unless `open_stdin` keeps it open for the process's `write`.
+        """
+        process = self._perform(self._protocol.start(argv, open_stdin, cwd=cwd, env=env, timeout_s=timeout_s))
         return Process(process, self._perform)
 
     def process(self, process_id: str) -> Process:

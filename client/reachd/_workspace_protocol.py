@@ -97,12 +97,12 @@ class WorkspaceProtocol:
         protocol, profile = self.handle.protocol, self.handle.profile
         args = {"workspace": self.handle.id, **without_none(inputs)}
         if isinstance(args.get("stdin", b""), bytes | bytearray | str):
-            return (yield from protocol.submit(action, profile, args, True, **options))
+            return (yield from protocol.submit_and_wait(action, profile, args, **options))
         stdin = args.pop("stdin")
         task = yield from protocol.submit(action, profile, args | {"stream": "input"}, False, **options)
         stream = StreamProtocol(protocol, task.id)
         yield from stream.cancel_on_error(stream.send_all(pieces_of(stdin) if hasattr(stdin, "read") else stdin))
-        return (yield from protocol.wait(task.id, None, options.get("on_output")))
+        return (yield from stream.cancel_on_error(protocol.wait(task.id, None, options.get("on_output"))))
 
     def spawn(self, argv: Sequence[str], **options: Unpack[ProcessOptions]) -> Steps[StreamProtocol]:
         return self.handle.stream("workspace.exec", argv=_checked_argv(argv), stream="both", **options)
@@ -112,10 +112,11 @@ class WorkspaceProtocol:
     ) -> Steps[StreamProtocol]:
         return self.handle.stream("workspace.terminal", argv=argv, rows=rows, columns=columns, **options)
 
-    def start(self, argv: Sequence[str], **options: Unpack[ProcessOptions]) -> Steps["ProcessProtocol"]:
-        return ProcessProtocol(
-            self.handle, (yield from self.handle.call("processes.start", argv=_checked_argv(argv), **options))["id"]
-        )
+    def start(
+        self, argv: Sequence[str], open_stdin: bool, **options: Unpack[ProcessOptions]
+    ) -> Steps["ProcessProtocol"]:
+        args = {"argv": _checked_argv(argv), "open_stdin": open_stdin or None, **options}
+        return ProcessProtocol(self.handle, (yield from self.handle.call("processes.start", **args))["id"])
 
     def processes(self) -> Steps[Listing[ProcessStatus]]:
         found = yield from self.handle.call("processes.list")
@@ -151,6 +152,10 @@ class ProcessProtocol:
         result = yield from self._call("logs", **offsets)
         streams = {f"{name}_bytes": _data.decode(result[name]) for name in ("stdout", "stderr")}
         return from_wire(Logs, result, status=from_wire(ProcessStatus, result), **streams)
+
+    def write(self, data: bytes | str, close: bool) -> Steps[ProcessStatus]:
+        data = data.encode() if isinstance(data, str) else data
+        return from_wire(ProcessStatus, (yield from self._call("input", data=data, close=close)))
 
     def wait(self, timeout_s: float | None = None) -> Steps[ProcessStatus]:
         while True:

@@ -73,6 +73,10 @@ class FileInfo:
     size_bytes: int
     modified_at: datetime
     executable: bool
+    mode: int = 0
+    """The permission bits, such as `0o644`."""
+    link_target: str | None = None
+    """The text of a link, as `readlink` prints it."""
 
     @property
     def name(self) -> str:

@@ -33,7 +33,7 @@ The script's output and how it ended. A script that exits with an error still ma
 | `ended` | One of the endings below. |
 | `truncated` | Whether a stream was over the profile's `output_kb`. |
 | `stdout_size_bytes`, `stderr_size_bytes` | The true sizes of the streams. |
-| `files` | The regular files that `collect` matched, also after a kill. Links are never followed. |
+| `files` | The regular files that `collect` matched, and those in the folders that it matched. No link is followed. |
 | `files_truncated` | Whether something that `collect` matched was not returned. |
 | `wall_ms`, `cpu_ms` | The elapsed time, and the CPU time of the whole sandbox. |
 | `peak_memory_bytes` | The peak memory of the largest process, preloaded modules included. |
@@ -43,9 +43,10 @@ The script's output and how it ended. A script that exits with an error still ma
 | `exited` | The script ended by itself, with any code. Processes that it left behind are killed. |
 | `signaled` | It died of a signal. |
 | `timeout`, `cpu_limit`, `output_limit` | It was killed at `timeout_s`, or at the profile's `cpu_s` or `flood_mb`. |
-| `out_of_memory`, `process_limit`, `disk_full` | It reached that limit and then failed. |
+| `out_of_memory`, `process_limit`, `disk_full` | It reached that limit, and then failed or timed out. |
 | `cancelled` | It was cancelled. |
 
+Files are collected also after a kill.
 A script that reaches a limit counts as `exited` if it recovers and exits 0, or if the files that filled the disk are
 gone by its end. Of a stream that is over `output_kb`, half that amount is kept from its start and half from its end,
 and only the first half is streamed live. A match of `collect` is left out if it is not a regular file, has a name that

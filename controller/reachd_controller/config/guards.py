@@ -234,7 +234,8 @@ class Budget(Who):
     """How many failures may occur with no success between them."""
     identical_failures: int | None = Field(None, ge=1)
     """How often one action may fail with the same target and arguments, whatever comes between. In a workspace, a
-    change restarts the count, and reads are not counted.
+    change restarts the count, and reads are not counted. Nor is waiting: a command that fails while other work runs
+    there, or that exits with code 1 and prints nothing, as `test` does.
     """
     time_s: float | None = Field(None, gt=0)
     """How many seconds tasks may run in all. Time is charged when an attempt ends, so attempts that are under way can

@@ -19,7 +19,10 @@ def append(name: str, data: bytes) -> None:
 
 
 class Collection:
-    """The regular files that match some pattern, without following links. `incomplete` is set if any is left out."""
+    """The regular files that match some pattern, or lie in a folder that does, without following links.
+
+    `incomplete` is set if any is left out. A folder's own files are taken before those in its subfolders.
+    """
 
     def __init__(self, patterns: list[str], script: str, max_bytes: int) -> None:
         self.incomplete = False
@@ -32,18 +35,20 @@ class Collection:
         return self._walk("", self._patterns) if self._patterns else iter(())
 
     def _walk(self, folder: str, patterns: set[tuple[str, ...]]) -> Iterator[tuple[str, bytes]]:
-        for entry in sorted(os.scandir(f"./{folder}"), key=lambda entry: entry.name):
+        for entry in sorted(
+            os.scandir(f"./{folder}"), key=lambda entry: (entry.is_dir(follow_symlinks=False), entry.name)
+        ):
             name = folder + entry.name
             remaining = advance(patterns, entry.name)
             try:
                 if not entry.is_dir(follow_symlinks=False):
                     if () in remaining and name != self._script:
                         yield name, self._read(entry, name)
-                elif remaining - {()}:
+                elif remaining:
                     if name.count("/") >= MAX_DEPTH:
                         raise OSError("too deep")
                     os.chmod(entry.path, 0o700)
-                    yield from self._walk(name + "/", remaining - {()})
+                    yield from self._walk(name + "/", {rest or ("**",) for rest in remaining})
             except (OSError, UnicodeError):
                 self.incomplete = True
 

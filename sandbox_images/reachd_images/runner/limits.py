@@ -28,8 +28,14 @@ class Limits:
 
 
 def ending(code: int, killed_for: str | None, limit: str | None) -> dict[str, Any]:
-    """Return how a job ended. `code` is negative for a signal. A limit is blamed only for a job that failed."""
-    if killed_for and killed_for != "signaled":
+    """Return how a job ended. `code` is negative for a signal.
+
+    A limit is blamed only for a job that failed or timed out. Many programs wait for ever for a child that they could
+    not start, or that was killed.
+    """
+    if killed_for == "timeout" and limit:
+        ended = limit
+    elif killed_for and killed_for != "signaled":
         ended = killed_for
     elif code and limit:
         ended = limit

@@ -38,6 +38,16 @@ def cpu_s() -> float:
     return sum(os.times()[:4]) + sum(each.cpu_s for each in table().values())
 
 
+def command_lines_under(parent: int) -> str:
+    """Return the command lines of a process's living children, as one text."""
+    lines = []
+    for pid, each in table().items():
+        if each.parent == parent and each.is_alive:
+            with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+                lines.append(file.read(1000).replace(b"\0", b" ").decode(errors="replace").strip())
+    return " & ".join(lines)
+
+
 def with_descendants(processes: dict[int, Process], roots: Iterable[int]) -> set[int]:
     family = set(roots) & processes.keys()
     while more := {pid for pid, each in processes.items() if each.parent in family} - family:

@@ -257,3 +257,9 @@ def test_a_missing_image_fails_with_the_remedy(reach):
         reach.run("print(1)", profile="no-image")
     assert failure.value.code == "image_missing"
     assert reach.run("print(1)").stdout == "1\n"
+
+
+@pytest.mark.parametrize("pattern", ["out", "o*"])
+def test_collecting_a_folder_returns_its_files(reach, pattern):
+    result = reach.run("mkdir -p out/deep; echo 1 | tee out/a out/deep/b x", language="bash", collect=[pattern])
+    assert (result.files, result.files_truncated) == ({"out/a": b"1\n", "out/deep/b": b"1\n"}, False)

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from reachd_adapters import Action, Risk
+from reachd_adapters import Action, Risk, json_bytes
 from reachd_adapters.sandbox import action as one_shot
 from reachd_adapters.sandbox.profile import Profile
 from reachd_adapters.schemas import closed_object
 from reachd_controller.features.workspaces.descriptions import DETAILS, RETURNS
+from reachd_controller.features.workspaces.paths import check_path
+from reachd_images.runner.workspace.background import MAX_UNREAD_INPUT_BYTES
 from reachd_images.runner.workspace.editing import MAX_INLINE_BYTES
-from reachd_images.runner.workspace.tree import MAX_DEPTH, OWN_PREFIX, split
 
 CREATE, START, EVAL, TERMINAL = "workspace.create", "processes.start", "workspace.eval", "workspace.terminal"
 TRANSFER_S = 3600.0
@@ -20,11 +21,10 @@ REFERENCE = {"type": "string", "minLength": 1, "maxLength": 64}
 COUNT = {"type": "integer", "minimum": 0, "maximum": 2**53}
 _TIMEOUT_MARGIN_S = 180.0  # The runner enforces each time limit, and the workspace catches one that fails to.
 _IDLE_S, _LIFETIME_S = 1800, 4 * 3600
-_MAX_PATH_BYTES, _MAX_NAME_BYTES = 4096, 255
-_RUN_FIELDS = ("ended", "exit_code", "stdout", "stderr", "truncated")
+_RUN_FIELDS = ("ended", "exit_code", "stdout", "stderr", "truncated", "background", "background_ended")
 _EVAL_FIELDS = ("ended", "value", "error", "stdout", "stderr", "figures", "state_kept", "new_interpreter")
 _UNMASKED = (  # `Masks` checks `content` and `figures`, which must not be altered.
-    *("id", "content", "figures", "sha256", "input", "output", "created_at", "expires_at", "modified_at"),
+    *("id", "content", "figures", "sha256", "input", "output", "created_at", "expires_at", "modified_at", "background"),
     *("size_bytes", "peak_memory_bytes", "stdout_size_bytes", "stderr_size_bytes"),
 )
 Schema = Mapping[str, Any]
@@ -35,25 +35,9 @@ def flag(description: str) -> Schema:
     return {"type": "boolean", "default": False, "description": description}
 
 
-def path(description: str = "From the workspace's root.", **more: Any) -> Schema:
+def path(description: str = "Under /sandbox.", **more: Any) -> Schema:
     """Return the schema of a path argument."""
     return {"type": "string", "minLength": 1, "description": description, **more}
-
-
-def check_path(text: str) -> list[str]:
-    """Return the parts of a path. Raises `ValueError` if it leaves the workspace, is reserved or is too long."""
-    parts, shown = split(text), repr(text[:100])
-    if text.startswith("/"):
-        raise ValueError(f"{shown} is absolute; write it from the workspace's root, as in data/a.csv")
-    if ".." in parts:
-        raise ValueError(f"{shown} has '..'; write it from the workspace's root")
-    if any(part.startswith(OWN_PREFIX) for part in parts):
-        raise ValueError(f"names that begin with {OWN_PREFIX} are the runner's own")
-    if len(parts) > MAX_DEPTH or len(text.encode()) > _MAX_PATH_BYTES:
-        raise ValueError(f"{shown} has over {MAX_DEPTH} parts or {_MAX_PATH_BYTES} bytes")
-    if any(len(part.encode()) > _MAX_NAME_BYTES for part in parts):
-        raise ValueError(f"{shown} has a part of over {_MAX_NAME_BYTES} bytes")
-    return parts
 
 
 def declare(
@@ -133,6 +117,11 @@ def _check_job(args: Mapping[str, Any]) -> None:
         raise ValueError("argv begins with the name of a program")
 
 
+def _check_input(args: Mapping[str, Any]) -> None:
+    if one_shot.size_of("data", args["data"]) > MAX_UNREAD_INPUT_BYTES:
+        raise ValueError(f"data is over {MAX_UNREAD_INPUT_BYTES} bytes; send it in pieces")
+
+
 def job_actions(profile: Profile) -> Iterator[Action]:
     """Yield the actions that run code, terminals and background processes, within the profile's limits."""
     script, max_s = one_shot.script_properties(profile), profile.max_lifetime_s
@@ -163,7 +152,7 @@ def job_actions(profile: Profile) -> Iterator[Action]:
             summary_fields=_RUN_FIELDS,
         )
 
-    ends = "All that it starts ends with it."
+    ends = "What it leaves running with & becomes a background process."
     yield job("workspace.run", f"Run a script in a workspace. {ends}", code, script | where | waited)
     yield job("workspace.exec", f"Run a program in a workspace. {ends}", {"argv": ["ls", "-l"]}, program | waited)
     yield job(TERMINAL, "Open a terminal in a workspace, for a person.", {}, where | screen | lasting)
@@ -178,8 +167,18 @@ def job_actions(profile: Profile) -> Iterator[Action]:
     }
     signal = {"signal": {"type": "string", "enum": ["KILL", "TERM", "INT", "HUP"], "default": "KILL"}}
     wait_timeout = {"timeout_s": script["timeout_s"] | {"description": "Then its status is returned as it stands."}}
+    open_stdin = {"open_stdin": flag("Keep its input open, for processes.input.")}
     server = {"argv": ["python3", "-m", "http.server"]}
-    yield declare(START, "Start a program that goes on in the background.", server, program | lasting, check=_check_job)
+    yield declare(
+        START,
+        "Start a program that goes on in the background.",
+        server,
+        program | lasting | open_stdin,
+        check=_check_job,
+    )
+    typed = {"data": json_bytes.SCHEMA | {"default": ""}, "close": flag("End its input after this.")}
+    about = "Add to the standard input of a background process."
+    yield declare("processes.input", about, one, process | typed, check=_check_input)
     yield declare("processes.list", "List a workspace's background processes.", {}, {}, idempotent=True)
     about = "Get a background process's status, and the latest of its output."
     yield declare("processes.logs", about, one, process | offsets, idempotent=True)

@@ -8,6 +8,7 @@ from reachd_controller.config.config import Config
 from reachd_controller.features.network.feature import NetworkFeature
 from reachd_controller.features.services.catalog import targets_of
 from reachd_controller.features.workspaces import actions, file_actions
+from reachd_controller.features.workspaces.paths import WorkspaceEntry
 from reachd_controller.model.catalog import Catalog
 from reachd_controller.model.catalog_entry import CatalogEntry
 from reachd_controller.model.handling import Guard, Handling, Placement, QueueName
@@ -26,7 +27,7 @@ def add_profiles(catalog: Catalog, config: Config, sandboxes: AdapterSetup) -> N
         profile = sandboxes.settings.profiles.root[target.name]
         entries = [CatalogEntry(config, WORKSPACES, target, action, _RUN) for action in target.actions]
         entries += [
-            CatalogEntry(config, WORKSPACES, target, action, _HANDLING.get(action.name, _IN_A_WORKSPACE))
+            WorkspaceEntry(config, WORKSPACES, target, action, _HANDLING.get(action.name, _IN_A_WORKSPACE))
             for action in (*actions.lifecycle_actions(profile), *actions.job_actions(profile), *file_actions.ACTIONS)
         ]
         catalog.add_target([*entries, NetworkFeature.entry_on(config, target)])

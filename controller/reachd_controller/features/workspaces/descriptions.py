@@ -15,7 +15,8 @@ RETURNS = {
     "workspace.run": "The same fields as `workspace.exec`.",
     "workspace.exec": (
         "The same fields as `sandbox.run`, with no `files`. With `stream`, `input` and `output` give the "
-        "`size_bytes` and `sha256` of what was streamed."
+        "`size_bytes` and `sha256` of what was streamed. If the command left processes running, `background` is "
+        "their process id, or else `background_ended` says that they were ended."
     ),
     "workspace.terminal": "The same fields as `workspace.exec` with `stream: both`.",
     "workspace.eval": (
@@ -43,6 +44,7 @@ RETURNS = {
         "The process's status, with `stdout`, `stderr`, `stdout_size_bytes` and `stderr_size_bytes`. "
         "`truncated` says that some of the requested output is no longer kept."
     ),
+    "processes.input": "The process's status, as `processes.start` returns it.",
     "processes.wait": "The process's status, as `processes.start` returns it.",
     "processes.kill": "The process's status, as `processes.start` returns it.",
     "files.read": "`content`, the `offset` at which it starts, and the whole file's `size_bytes`.",
@@ -55,7 +57,8 @@ RETURNS = {
         "`skipped_truncated` says that there were more."
     ),
     "files.stat": (
-        "`path`, `kind` (`file`, `folder`, `link` or `special`), `size_bytes`, `modified_at` and `executable`."
+        "`path`, `kind` (`file`, `folder`, `link` or `special`), `size_bytes`, `modified_at`, `executable`, "
+        "`mode` (three octal digits), and for a link, `link_target`."
     ),
     "files.glob": "The same fields as `files.list`.",
     "files.search": (
@@ -69,7 +72,7 @@ RETURNS = {
     "files.upload": ("The number of `files`, and `input`, with the stream's `size_bytes` and `sha256`."),
     "files.download": (
         "`kind`, the number of `files`, and `output`, with the stream's `size_bytes` and `sha256`. A file also "
-        "has `executable`. `skipped` and `skipped_truncated` are as in `files.list`."
+        "has `executable` and `mode`. `skipped` and `skipped_truncated` are as in `files.list`."
     ),
 }
 
@@ -99,8 +102,11 @@ DETAILS = {
         "way it is a job like those of `workspace.exec`."
     ),
     "workspace.exec": (
-        "Each command is a job, and **all that a job starts ends with it**, at its exit, timeout or "
-        "out-of-memory kill. Start a server with `processes.start`, not with `&`.\n\n"
+        "Each command is a job. A timeout, a limit, a signal or a cancellation ends all that the job has started. What it leaves "
+        "running when it exits, as with `nohup server &`, becomes one background process, which gets the output "
+        "from then on. That needs policy to grant the same command as a `processes.start`, with no approval or "
+        "rate limit, and a `stream` other than `both`. Otherwise those processes are ended.\n\n"
+        "- Python writes no `__pycache__` for what it imports, so an edit always takes effect.\n"
         "- A workspace runs 64 jobs at once, of which 32 may be in the background. They share the profile's "
         "limits on memory and processes. A command holds one of its caller's running slots.\n"
         "- When memory runs out, the kernel kills the largest process, and prefers a foreground command to the "
@@ -126,6 +132,7 @@ DETAILS = {
         "Budgets are charged for background CPU time each second. A budget that is used up refuses new work, "
         "but kills nothing."
     ),
+    "processes.input": "The process must have been started with `open_stdin`. Up to 1 MiB may wait for it to read.",
     "processes.list": "A workspace remembers the last 32 processes that have ended.",
     "processes.logs": (
         "The last 128 KiB of each stream are kept. Where a mask applies, the logs come in whole lines, and "
@@ -136,11 +143,13 @@ DETAILS = {
         "Give `offset` and `length` for a range of bytes, or `line` and `lines` for a range of lines. One read "
         "returns up to 8 MiB. The SDK reads a larger whole file as a download.\n\n"
         "These rules hold for all the `files.*` actions:\n\n"
-        "- A path is relative to the workspace's root, `/sandbox`, and has no `..`. It may be 4,096 bytes long "
-        "and 64 folders deep. Names that begin with `.reach-` are reserved.\n"
-        "- **No link is followed**, so an operation acts on the path that policy checked, whatever jobs do "
-        "meanwhile.\n"
-        "- A write, copy or upload that fails leaves what was there.\n"
+        "- A path, or a command's `cwd`, is relative to the workspace's root, `/sandbox`, or is an absolute path "
+        "under it. Policy sees it as a path from that root, with each `..` taken as `cd` takes it. It may be 4,096 "
+        "bytes long and 64 folders deep. Names that begin with `.reach-` are reserved.\n"
+        "- A link is followed if it leads to a path under the root, and **policy must allow both paths**. The result "
+        "then has `resolved_path`, which is opened with no link followed, whatever jobs do meanwhile. `stat`, `move` "
+        "and `delete` act on a link itself, and an operation on a folder enters no link within it.\n"
+        "- A write, copy or upload that fails leaves what was there. None overwrites a read-only file.\n"
         "- A mask never alters a file. Under one with `detect`, a read fails with `masked_content` unless it gives "
         "UTF-8 text in which nothing is found, and so does every download. A search's matches are masked.\n"
         "- In a rule's `paths`, `reports/**` matches a folder and everything in it, and `reports` matches only "
@@ -154,19 +163,24 @@ DETAILS = {
     "files.append": ("The file, and any folders above it, are made if they are missing. One call takes up to 8 MiB."),
     "files.replace": (
         "`old` is the passage, and `new` takes its place. An LF in `old` also matches a CRLF. The file may be "
-        "up to 16 MiB."
+        "up to 16 MiB. Without `encoding`, it must be UTF-8, or begin with a byte order mark."
     ),
     "files.glob": "`pattern` is matched against the paths under `path`.",
-    "files.search": "Only text files are searched, and a search may take 30 s.",
+    "files.search": (
+        "A search may take 30 s. Files are read in `encoding`, or else as UTF-8 or as their byte order mark says. A "
+        "file that is binary or in another encoding is named in `skipped` if it could have a match."
+    ),
     "files.upload": (
         "`size_bytes` is the exact size of the stream. A transfer may take an hour, hold 200,000 files or as "
         "many as the disk holds, and have 60 s of silence from its caller.\n\n"
-        "An uploaded folder, or an unpacked archive, is merged with what is there. It is refused whole if "
-        "anything in it has a path or link that leads outside it, is a pipe or device, has a name that is not "
-        "UTF-8, or does not fit."
+        "An uploaded folder, or an unpacked archive, keeps its modes, times and links, and is merged with what is "
+        "there. It is refused whole if anything in it has a path that leads outside it, is a pipe or device, has a "
+        "name that is not UTF-8 or in `encoding`, or does not fit. The SDK leaves a folder's pipes and sockets out, "
+        "and says so."
     ),
     "files.download": (
-        "The limits are those of `files.upload`. A download leaves out links, pipes, devices and names that are "
-        "not UTF-8, and says so. The SDK writes nothing outside the folder that you name."
+        "The limits are those of `files.upload`. A download leaves out pipes, devices, names that are not UTF-8 "
+        "and, without `links`, links, and says so. A pattern in `exclude` matches a name at any depth or, if it has a "
+        "slash before its end, a path from the folder. The SDK writes nothing outside the folder that you name."
     ),
 }

@@ -30,11 +30,14 @@ FAILURE_CODES = {
     "file_exists": ("Something is already at the new path. Delete it, or for a file, set `overwrite`."),
     "not_a_file": "The path is a folder, pipe, socket or device, where a file is needed.",
     "not_a_folder": "The path, or a part of it, is not a folder.",
-    "is_a_link": "The path is a link or passes through one. Name what the link leads to.",
+    "is_a_link": "The path leads through a link out of `/sandbox`, or through one that loops or has just changed.",
     "folder_not_empty": "The folder has something in it. Set `recursive` to delete it all.",
     "permission_denied": (
         "The mode of the file, or of a folder above it, forbids the operation. Change it with `chmod`."
     ),
+    "wrong_encoding": "The file is not in the encoding that was assumed or named. Give the right `encoding`.",
+    "input_closed": "The process has ended, or its input is closed. Start it with `open_stdin`.",
+    "input_full": "The process has 1 MiB of input still to read. Try again when it has read some.",
     "no_match": ("The file does not have the passage to replace. The passage must match exactly, spaces included."),
     "many_matches": ("The file has the passage more than once. Give more of the text around it, or set `every`."),
     "bad_pattern": "The search text is not a valid Python regular expression.",

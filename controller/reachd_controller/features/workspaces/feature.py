@@ -29,8 +29,8 @@ from reachd_controller.features.workspaces.catalog import WORKSPACES, add_profil
 from reachd_controller.features.workspaces.cuts import OutputCuts
 from reachd_controller.features.workspaces.files import Files
 from reachd_controller.features.workspaces.jobs import Jobs
-from reachd_controller.features.workspaces.packages import import_warnings
 from reachd_controller.features.workspaces.masks import Masks
+from reachd_controller.features.workspaces.packages import import_warnings
 from reachd_controller.features.workspaces.queries import WorkspaceRow, forget_workspaces
 from reachd_controller.features.workspaces.registry import Registry
 from reachd_controller.features.workspaces.snapshots import Snapshots
@@ -183,11 +183,10 @@ class WorkspacesFeature(Feature):
             await self.registry.extend(workspace, args["lifetime_s"])
         elif task.action == "workspace.close":
             await asyncio.shield(workspace.end("closed", "its caller closed it"))
+        elif namespace == "files":
+            return await Files(workspace, execution).perform(verb, **args)
         else:
-            result: Result = await getattr((Files if namespace == "files" else Jobs)(workspace, execution), verb)(
-                **args
-            )
-            return result
+            return await Jobs(workspace, execution, self._core.store.halts).perform(verb, **args)
         return workspace.describe()
 
     def on_halt(self, new: Sequence[halts.Halt]) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 
 from reachd_adapters import Action, json_bytes
 from reachd_adapters.sandbox.action import size_of
-from reachd_controller.features.workspaces.actions import COUNT, TRANSFER_S, Schema, check_path, declare, flag, path
+from reachd_controller.features.workspaces.actions import COUNT, TRANSFER_S, Schema, declare, flag, path
+from reachd_controller.features.workspaces.paths import check_path
 from reachd_images.runner.workspace.editing import MAX_INLINE_BYTES
 
 _POSITIVE = COUNT | {"minimum": 1}
@@ -16,6 +17,9 @@ _PAIR = {"type": "array", "items": path(), "minItems": 2, "maxItems": 2, "descri
 _OVERWRITE = flag("Replace a file that has the new path.")
 _EXECUTABLE = flag("Let it be run.")
 _PATTERN = {"type": "string", "minLength": 1, "maxLength": 1000}
+_ENCODING = {"type": "string", "maxLength": 40, "description": "If it is not UTF-8, such as cp1252."}
+_MODE = {"type": "string", "pattern": "^[0-7]{3}$", "description": "The mode of a new file, such as 600."}
+_EXCLUDE = {"type": "array", "items": _PATTERN, "maxItems": 100, "description": "Names or paths to leave out."}
 _NOT_THE_ROOT = ("write", "append", "delete")
 
 
@@ -31,12 +35,21 @@ def _check(verb: str, args: Mapping[str, Any]) -> None:
         raise ValueError("that names a folder; add the file's name")
     if second and second[0][: len(first)] == first:
         raise ValueError("the new path is the old one, or lies inside it")
-    if "pattern" in args:
-        check_path(args["pattern"])
+    if "pattern" in args and (args["pattern"].startswith("/") or ".." in args["pattern"].split("/")):
+        raise ValueError("pattern is matched under path, so it cannot begin with / or have '..'")
+    check_path(args.get("pattern", "."))
+    _check_encoding(args.get("encoding", "utf-8"))
     if args.keys() & {"offset", "length"} and args.keys() & {"line", "lines"}:
         raise ValueError("give a range of bytes or of lines, not both")
     if sum(size_of(name, args[name]) for name in ("content", "old", "new") if name in args) > MAX_INLINE_BYTES:
         raise ValueError(f"that is over {MAX_INLINE_BYTES} bytes; upload it")
+
+
+def _check_encoding(name: str) -> None:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r} is not a text encoding that Python knows") from None
 
 
 def _on_files(
@@ -74,9 +87,10 @@ ACTIONS = [
         old={"type": "string", "minLength": 1},
         new={"type": "string"},
         every=flag("However often it is there."),
+        encoding=_ENCODING,
     ),
     _on_files("list", "List a folder.", {}, path=_FOLDER, recursive=flag("And those in it."), limit=_limit(1000)),
-    _on_files("stat", "Tell a path's kind, size and time.", {"path": "notes.txt"}),
+    _on_files("stat", "Tell a path's kind, size, mode and time.", {"path": "notes.txt"}),
     _on_files(
         "glob",
         "Find paths by a pattern, with *, ?, [...] and **.",
@@ -96,6 +110,7 @@ ACTIONS = [
         ignore_case=flag("In any case."),
         pattern=_PATTERN | {"default": "*", "description": "Only in files that match this."},
         limit=_limit(200),
+        encoding=_ENCODING,
     ),
     _on_files("mkdir", "Make a folder, and any above it.", {"path": "out"}),
     _on_files("move", "Move a file or folder.", {"path": ["a.txt", "out/a.txt"]}, path=_PAIR, overwrite=_OVERWRITE),
@@ -109,6 +124,15 @@ ACTIONS = [
         size_bytes=COUNT,
         unpack=flag("It is a tar or zip archive, and the path is the folder for what it holds."),
         executable=_EXECUTABLE,
+        mode=_MODE,
+        encoding=_ENCODING | {"description": "Of an archive's names, if they are not UTF-8."},
     ),
-    _on_files("download", "Give a file by ReadOutput, or a folder as a tar archive.", {"path": "out"}, TRANSFER_S),
+    _on_files(
+        "download",
+        "Give a file by ReadOutput, or a folder as a tar archive.",
+        {"path": "out"},
+        TRANSFER_S,
+        links=flag("Put links in the archive."),
+        exclude=_EXCLUDE,
+    ),
 ]

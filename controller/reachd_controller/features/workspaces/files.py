@@ -1,6 +1,6 @@
 """Carries out the actions on files: `files.read` is the method `read`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reachd_adapters import Failure, json_bytes
@@ -17,6 +17,8 @@ from reachd_controller.results.detectors import MAX_MATCH_BYTES
 from reachd_images.runner.workspace.tree import own_name
 
 _EXCERPT_CHARACTERS = 400  # The runner cuts a longer line that matches a search to this length.
+_TRANSFERS = ("upload", "download", "copy")
+_ON_THE_LINK_ITSELF = ("stat", "move", "delete")
 Result = Mapping[str, Any]
 Data = str | Mapping[str, str]
 
@@ -29,6 +31,22 @@ class Files:
         self._active = execution.active
         self._scope = Scope(workspace, execution.authorized)
         self._masks = Masks(execution)
+
+    async def perform(self, verb: str, path: str | Sequence[str], **options: Any) -> Result:
+        """Carry out one action. If its path leads through a link, carry it out on the path that the link leads to.
+
+        Most paths have no link, so the action is first tried as it is. A transfer is not tried twice.
+        """
+        handler = getattr(self, verb)
+        if verb not in _TRANSFERS:
+            try:
+                return dict(await handler(path=path, **options))
+            except Failure as failure:
+                if failure.code != "is_a_link":
+                    raise
+        resolved = await self._scope.resolve(path, follow_last=verb not in _ON_THE_LINK_ITSELF)
+        result = await handler(path=resolved or path, **options)
+        return {**result, "resolved_path": resolved} if resolved else dict(result)
 
     async def _request(self, operation: str, content: Data | None = None, **options: Any) -> Result:
         return (
@@ -112,11 +130,13 @@ class Files:
             failure.result = stream.totals()
             raise
 
-    async def upload(self, path: str, size_bytes: int, unpack: bool, executable: bool) -> Result:
+    async def upload(
+        self, path: str, size_bytes: int, unpack: bool, executable: bool, mode: str = "644", encoding: str | None = None
+    ) -> Result:
         """Receive a stream under a draft name, and move it into place only once it is complete and policy allows it."""
         draft = own_name()
         options = {"path": path, "draft": draft, "size_bytes": size_bytes, "unpack": unpack, "is_exact": False}
-        channel = self._workspace.start_operation("upload", None, TRANSFER_WINDOW_BYTES, **options)
+        channel = self._workspace.start_operation("upload", None, TRANSFER_WINDOW_BYTES, encoding=encoding, **options)
         stream = TaskStream(channel, max_input_bytes=size_bytes)
         try:
             received = (await self._transfer(channel, stream)).fields
@@ -128,18 +148,18 @@ class Files:
             await (
                 self._request("merge", path=path, draft=draft)
                 if unpack
-                else self._request("commit", path=path, draft=draft, executable=executable)
+                else self._request("commit", path=path, draft=draft, executable=executable, mode=mode)
             )
         except BaseException:
             self._workspace.start_operation("discard", draft=draft)
             raise
         return {"files": received["files"], "input": stream.input.reading()}
 
-    async def download(self, path: str) -> Result:
+    async def download(self, path: str, links: bool, exclude: Sequence[str] = ()) -> Result:
         self._masks.require_unchecked_files("A download")
         only = await self._scope.readable(path)
         channel = self._workspace.start_operation(
-            "download", None, TRANSFER_WINDOW_BYTES, path=path, is_exact=False, only=only
+            "download", None, TRANSFER_WINDOW_BYTES, path=path, is_exact=False, only=only, links=links, exclude=exclude
         )
         stream = TaskStream(channel, has_output=True)
 

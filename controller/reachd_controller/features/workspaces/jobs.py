@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
@@ -11,9 +12,15 @@ from reachd_adapters.failures import declined
 from reachd_adapters.sandbox.channels import Channel
 from reachd_adapters.sandbox.profile import LANGUAGES
 from reachd_adapters.sandbox.report import Done, Report, unless_cancelled
+from reachd_controller.base.arguments import canonical
+from reachd_controller.base.errors import Refusal
+from reachd_controller.core.authorize import reauthorize
+from reachd_controller.core.halts import Halt
 from reachd_controller.core.lifecycle.execution import Execution
 from reachd_controller.core.lifecycle.task_stream import TaskStream
+from reachd_controller.features.workspaces.actions import START
 from reachd_controller.features.workspaces.masks import Masks
+from reachd_controller.features.workspaces.scope import Scope
 from reachd_controller.features.workspaces.workspace import Workspace
 from reachd_images.runner import frames
 
@@ -55,10 +62,42 @@ class _Cell(BaseModel):
 class Jobs:
     """The handlers of the actions that run code and manage processes, for one attempt on one workspace."""
 
-    def __init__(self, workspace: Workspace, execution: Execution) -> None:
+    def __init__(self, workspace: Workspace, execution: Execution, halts: Sequence[Halt]) -> None:
         self._workspace = workspace
-        self._attempt, self._task, _, self._active = execution
+        self._attempt, self._task, self._authorized, self._active = execution
         self._masks = Masks(execution)
+        self._halts = halts
+
+    async def perform(self, verb: str, **args: Any) -> Result:
+        """Carry out one action, in the folder to which its `cwd` leads."""
+        if args.get("cwd", ".") != ".":
+            scope = Scope(self._workspace, self._authorized, "cwd")
+            args["cwd"] = await scope.resolve(args["cwd"], follow_last=True) or args["cwd"]
+        result: Result = await getattr(self, verb)(**args)
+        return result
+
+    def _terms_for_leftovers(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> dict[str, Any] | None:
+        """Return the id and the timeout of the background process for what a command leaves running.
+
+        Returns None unless policy would let the caller start the same command with `processes.start`, at once and
+        under no rate limit.
+        """
+        args = {"workspace": self._attempt.args["workspace"], "argv": argv, "cwd": cwd, "env": dict(env)}
+        request = replace(self._authorized.request, action=START, args_json=canonical(args), callback="")
+        try:
+            starting = reauthorize(self._authorized.rulebook, self._halts, request, was_approved=False)
+        except Refusal:
+            return None
+        terms = {"process": f"p-{self._task.id}", "timeout_s": starting.args.value["timeout_s"]}
+        return terms if starting.is_unrestricted else None
+
+    def _note_failure(self, *, is_silent_no: bool = False) -> None:
+        """Count a failure towards the budgets that stop loops, unless the caller may just be waiting for something.
+
+        Other work in the workspace can change the outcome of the next try. And exit code 1 with no output is how
+        `test`, `grep -q` and their like answer "not yet".
+        """
+        self._attempt.usage.fruitless = not (is_silent_no or self._workspace.has_other_work)
 
     async def run(self, code: str, language: str, args: Sequence[str], **options: Any) -> Result:
         self._workspace.sandbox.require(LANGUAGES[language].program)
@@ -85,7 +124,9 @@ class Jobs:
             self._masks.require_raw_stream()
         what = {"argv": argv, "cwd": cwd, "env": dict(env), **(script or {})}
         how = {"timeout_s": timeout_s, "streams_output": stream == "both", "terminal": terminal}
-        channel = self._workspace.start_operation("command", code, what=what, **how)  # type: ignore[arg-type]
+        command = [script["program"], *argv] if script else argv
+        leftovers = None if stream == "both" else self._terms_for_leftovers(command, cwd, env)
+        channel = self._workspace.start_operation("command", code, what=what, leftovers=leftovers, **how)  # type: ignore[arg-type]
         report, task_stream = self._report(channel, timeout_s), None
         if stream != "none":
             task_stream = self._active.open_stream(
@@ -96,9 +137,17 @@ class Jobs:
             if task_stream
             else _feed(channel, json_bytes.decode(stdin))
         )
-        done = Done.model_validate((await self._workspace.wait_for_answer(channel, timeout_s, transfer)).fields)
-        self._attempt.usage.fruitless = done.exit_code != 0
-        return unless_cancelled(await report.result(done) | (task_stream.totals() if task_stream else {}))
+        fields = (await self._workspace.wait_for_answer(channel, timeout_s, transfer)).fields
+        left_running, done = fields.pop("left_running", None), Done.model_validate(fields)
+        if done.exit_code:
+            self._note_failure(is_silent_no=done.exit_code == 1 and not done.stdout_size_bytes + done.stderr_size_bytes)
+        result = await report.result(done) | (task_stream.totals() if task_stream else {})
+        if leftovers and left_running == "kept":
+            result["background"] = leftovers["process"]
+            self._workspace.payer = replace(self._authorized.request, args_json="")
+        elif left_running:
+            result["background_ended"] = True
+        return unless_cancelled(result)
 
     def _report(self, channel: Channel, timeout_s: float) -> Report:
         report = Report(self._workspace.sandbox.profile, timeout_s, self._attempt.emit, self._attempt.blobs)
@@ -116,16 +165,18 @@ class Jobs:
             cell = _Cell.model_validate_json(answer or "{}")
         except ValidationError:
             raise declined("workspace_error", "The cell wrote over the interpreter's answer.") from None
-        self._attempt.usage.fruitless = bool(cell.error) or how["ended"] != "exited"
+        if cell.error or how["ended"] != "exited":
+            self._note_failure()
         return unless_cancelled(
             self._masks.cell(cell.model_dump() | {key: output[key] for key in _OUTPUT_FIELDS} | state)
         )
 
-    async def start(self, argv: Sequence[str], cwd: str, env: Mapping[str, str], timeout_s: float) -> Result:
+    async def start(self, argv: Sequence[str], cwd: str, env: Mapping[str, str], **options: Any) -> Result:
         what = {"argv": argv, "cwd": cwd, "env": dict(env)}
-        return (
-            await self._workspace.request("start", process=f"p-{self._task.id}", what=what, timeout_s=timeout_s)
-        ).fields
+        return (await self._workspace.request("start", process=f"p-{self._task.id}", what=what, **options)).fields
+
+    async def input(self, process: str, data: str | Mapping[str, str], close: bool) -> Result:
+        return (await self._workspace.request("input", json_bytes.decode(data), process=process, close=close)).fields
 
     async def list(self) -> Result:
         return (await self._workspace.request("processes")).fields

@@ -1,4 +1,7 @@
-"""Applies policy's path constraints to everything under a path. The gate checks only the path that a request names."""
+"""Applies policy's path constraints to everything under a path, and to where a link leads.
+
+The gate checks only the path that a request names.
+"""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -15,20 +18,42 @@ from reachd_images.runner.workspace.tree import split
 class Scope:
     """The paths that one request may touch. If no rule for it constrains `path`, every check passes at once."""
 
-    def __init__(self, workspace: Workspace, authorized: AuthorizedRequest) -> None:
+    def __init__(self, workspace: Workspace, authorized: AuthorizedRequest, argument: str = "path") -> None:
+        self._argument = argument
         self._workspace = workspace
         self._authorized = authorized
         query = authorized.query
         rules = authorized.rulebook.policy.applicable_rules(query.action, query.subjects, query.target, query.labels)
-        self._is_bounded = any("path" in rule.args for rule in rules)
+        self._is_bounded = any(argument in rule.args for rule in rules)
 
     def _permits(self, path: str | Sequence[str]) -> bool:
         """Return whether policy would allow the request for this path, with no further approval."""
         authorized = self._authorized
         decision = decide(
-            authorized.rulebook.policy, replace(authorized.query, args={**authorized.query.args, "path": path})
+            authorized.rulebook.policy, replace(authorized.query, args={**authorized.query.args, self._argument: path})
         )
         return isinstance(decision, Permit) and all(rule in authorized.permit.approvals for rule in decision.approvals)
+
+    async def resolve(self, named: str | Sequence[str], *, follow_last: bool) -> str | list[str] | None:
+        """Return where a path, or each of a pair, leads through links, or None if it leads through none.
+
+        Raises `Failure` unless that path is valid for the action and policy allows it too.
+        """
+        given = [named] if isinstance(named, str) else list(named)
+        answers = [await self._workspace.request("resolve", path=path, follow_last=follow_last) for path in given]
+        found = [str(answer.fields["path"]) for answer in answers]
+        if list(map(split, found)) == list(map(split, given)):
+            return None
+        resolved, authorized = found[0] if isinstance(named, str) else found, self._authorized
+        where = f"{' or '.join(map(shown, given))} leads through a link"
+        if self._is_bounded and not self._permits(resolved):
+            raise declined(Code.POLICY_DENIED, f"{where} to a path that policy does not allow.")
+        try:
+            if authorized.entry.action.check:
+                authorized.entry.action.check({**authorized.args.value, self._argument: resolved})
+        except ValueError as error:
+            raise declined("is_a_link", f"{where}, and then {error}.") from None
+        return resolved
 
     async def readable(self, path: str) -> list[str] | None:
         """Return the paths under this one that the operation may see, or None if it may see all."""

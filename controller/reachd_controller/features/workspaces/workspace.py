@@ -86,6 +86,11 @@ class Workspace:
         return self._operations > 0
 
     @property
+    def has_other_work(self) -> bool:
+        """Whether a background process, or an operation besides the caller's one, is running."""
+        return self._has_processes or self._operations > 1
+
+    @property
     def has_idled_out(self) -> bool:
         return not (self.is_in_use or self._has_processes) and self._loop.time() - self._used_at > self.idle_s
 

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import codecs
+import os
 import signal
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from reachd_images.runner import frames
+from reachd_images.runner import frames, processes
 from reachd_images.runner.channels import Channel, Channels
 from reachd_images.runner.workspace.faults import Fault
-from reachd_images.runner.workspace.jobs import Ending, Jobs
+from reachd_images.runner.workspace.jobs import Ending, Job, Jobs
 from reachd_images.runner.workspace.launching import launch, start_directly
 
 MAX_RUNNING = 32
 MAX_ENDED = 32
 LOG_BYTES = 128 * 1024
+MAX_UNREAD_INPUT_BYTES = 1024 * 1024
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _SHOWN_CHARACTERS = 200
 _NOTIFY_INTERVAL_S = 1.0
 Result = dict[str, Any]
@@ -34,25 +38,68 @@ class Log:
         self._tail += data
         del self._tail[:-LOG_BYTES]
 
-    def since(self, offset: int) -> bytes:
-        return bytes(self._tail[max(0, offset - self.size_bytes + len(self._tail)) :])
+    def since(self, offset: int, may_grow: bool) -> tuple[bytes, int]:
+        """Return the output from an offset, and the offset at which to go on. No UTF-8 character is cut in two."""
+        start = offset - self.size_bytes + len(self._tail)
+        data = bytes(self._tail[max(0, start) :])
+        if start < 0:
+            data = data[:3].lstrip(_CONTINUATION_BYTES) + data[3:]
+        decoder = codecs.getincrementaldecoder("utf-8")("ignore")
+        decoder.decode(bytes(self._tail[-3:]))
+        unfinished_bytes = len(decoder.getstate()[0]) if may_grow else 0
+        return data[: max(0, len(data) - unfinished_bytes)], self.size_bytes - unfinished_bytes
+
+
+class Input:
+    """The standard input of a background process, with what the process has not read yet."""
+
+    def __init__(self, jobs: Jobs, job: Job) -> None:
+        self.is_open = True
+        self._wire = jobs.wire
+        self._job = job
+        self._unread = bytearray()
+
+    def add(self, data: bytes, is_last: bool) -> None:
+        if len(self._unread) + len(data) > MAX_UNREAD_INPUT_BYTES:
+            message = f"The process has {len(self._unread)} bytes of input still to read, so none was added."
+            raise Fault("input_full", f"{message} Try again when it has read them.")
+        self._unread += data
+        self.is_open = not is_last
+        self._write()
+
+    def _write(self) -> None:
+        try:
+            while self._unread:
+                del self._unread[: os.write(self._job.stdin, self._unread)]
+        except BlockingIOError:
+            self._wire.writers[self._job.stdin] = self._write
+            return
+        except BrokenPipeError:
+            self.is_open = False
+            self._unread.clear()
+        self._wire.writers.pop(self._job.stdin, None)
+        if not self.is_open:
+            self._job.shut(self._job.stdin)
 
 
 class Process:
     """One background process, with its logs."""
 
-    def __init__(self, jobs: Jobs, name: str, what: dict[str, Any], on_end: Callable[[], None]) -> None:
+    def __init__(self, name: str, command: str, on_end: Callable[[], None]) -> None:
         self.logs = {"stdout": Log(), "stderr": Log()}
         self.waiters: list[Callable[[], None]] = []
         self.ending: Ending | None = None
-        self._about = {"id": name, "command": " ".join(what["argv"])[:_SHOWN_CHARACTERS]}
+        self.input: Input | None = None
+        self._about = {"id": name, "command": command[:_SHOWN_CHARACTERS]}
         self._on_end = on_end
-        self.job = job = launch(jobs, what, b"", self._ended, partial(start_directly, jobs, "pipes"))
-        job.shut(job.stdin)
+
+    def follow(self, job: Job) -> None:
+        """Become the process of this job, and keep its output from now on."""
+        self.job = job
         job.listen(job.stdout, self.logs["stdout"].add)
         job.listen(job.stderr, self.logs["stderr"].add)
 
-    def _ended(self, ending: Ending) -> None:
+    def ended(self, ending: Ending) -> None:
         self.ending = ending
         for waiter in list(self.waiters):
             waiter()
@@ -69,7 +116,7 @@ class Background:
 
     def __init__(self, jobs: Jobs, channels: Channels) -> None:
         self.operations = {
-            each.__name__: each for each in (self.start, self.processes, self.logs, self.kill, self.halt)
+            each.__name__: each for each in (self.start, self.processes, self.logs, self.kill, self.halt, self.input)
         }
         self._jobs = jobs
         self._channels = channels
@@ -85,13 +132,40 @@ class Background:
             raise Fault("no_such_process", f"This workspace has no process {process[:100]!r}. {known}.")
         return self._all[process]
 
-    def start(self, process: str, what: dict[str, Any], timeout_s: float) -> Result:
-        if self.running() >= MAX_RUNNING:
+    def has_room(self) -> bool:
+        return self.running() < MAX_RUNNING
+
+    def start(self, process: str, what: dict[str, Any], timeout_s: float, open_stdin: bool) -> Result:
+        if not self.has_room():
             raise Fault("process_limit", f"{MAX_RUNNING} processes are running in the background. Kill one.")
-        started = self._all[process] = Process(self._jobs, process, what, self._changed)
-        started.job.limit(timeout_s)
-        self._changed()
+        started = Process(process, " ".join(what["argv"]), self._changed)
+        job = launch(self._jobs, what, b"", started.ended, partial(start_directly, self._jobs, "pipes"))
+        if open_stdin:
+            started.input = Input(self._jobs, job)
+        self._add(process, started, job, timeout_s)
         return started.status()
+
+    def take_over(self, job: Job, process: str, timeout_s: float) -> Callable[[Ending], None]:
+        """Make a background process of what a command has left running. Returns what to call when that ends."""
+        taken = Process(process, processes.command_lines_under(job.pid), self._changed)
+        self._add(process, taken, job, timeout_s)
+        return taken.ended
+
+    def _add(self, name: str, process: Process, job: Job, timeout_s: float) -> None:
+        self._all[name] = process
+        process.follow(job)
+        if not process.input:
+            job.shut(job.stdin)
+        job.limit(timeout_s)
+        self._changed()
+
+    def input(self, process: str, close: bool, data: bytes) -> Result:
+        found = self._find(process)
+        if found.ending or not (found.input and found.input.is_open):
+            cause = "has ended" if found.ending else "has its input closed. Start it with `open_stdin`"
+            raise Fault("input_closed", f"Process {process} {cause}.")
+        found.input.add(data, close)
+        return found.status()
 
     def _changed(self) -> None:
         for name in [name for name, each in self._all.items() if each.ending][:-MAX_ENDED]:
@@ -107,8 +181,9 @@ class Background:
 
     def logs(self, process: str, stdout_offset: int, stderr_offset: int) -> Result:
         found = self._find(process)
-        stdout, stderr = found.logs["stdout"].since(stdout_offset), found.logs["stderr"].since(stderr_offset)
-        sizes = {f"{stream}_size_bytes": log.size_bytes for stream, log in found.logs.items()}
+        stdout, stdout_end = found.logs["stdout"].since(stdout_offset, not found.ending)
+        stderr, stderr_end = found.logs["stderr"].since(stderr_offset, not found.ending)
+        sizes = {"stdout_size_bytes": stdout_end, "stderr_size_bytes": stderr_end}
         return {**found.status(), **sizes, "stdout_kept_bytes": len(stdout), "data": stdout + stderr}
 
     def kill(self, process: str, name: str) -> Result:

@@ -6,10 +6,12 @@ import fcntl
 import signal
 import struct
 import termios
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from reachd_images.runner.channels import Channel
+from reachd_images.runner.workspace.background import Background
 from reachd_images.runner.workspace.jobs import Ending, Job, Jobs
 from reachd_images.runner.workspace.launching import launch, start_directly
 from reachd_images.runner.workspace.output import Output
@@ -19,26 +21,36 @@ from reachd_images.runner.workspace.spawner import Spawners
 def run(
     jobs: Jobs,
     spawners: Spawners,
+    background: Background,
     channel: Channel,
     what: dict[str, Any],
     timeout_s: float,
     streams_output: bool,
     terminal: dict[str, int] | None,
+    leftovers: dict[str, Any] | None,
     data: bytes = b"",
 ) -> None:
     """Start a command whose input comes from the channel.
 
-    With `streams_output`, its standard output goes to the channel as data, and has no cap.
+    With `streams_output`, its standard output goes to the channel as data, and has no cap. With `leftovers`, which has
+    a process id and a timeout, whatever the command leaves running becomes a background process.
     """
     output = Output(jobs)
 
     def ended(ending: Ending) -> None:
         channel.drain_source()
-        channel.close(ending | output.finish())
+        channel.close(ending | output.finish() | {"left_running": "ended" if job.has_left_processes else None})
+
+    def detached(ending: Ending) -> Callable[[Ending], None] | None:
+        if not (leftovers and ending["ended"] == "exited" and background.has_room()):
+            return None
+        channel.close(ending | output.finish() | {"left_running": "kept"})
+        return background.take_over(job, **leftovers)
 
     job = launch(jobs, what, data, ended, partial(start_directly, jobs, "terminal") if terminal else spawners.start)
     output.channel, output.on_flood = channel, job.kill
     channel.on_close = lambda _: job.kill("cancelled")
+    job.on_detach = detached
     job.limit(timeout_s)
     if terminal:
         _resize(job, terminal)

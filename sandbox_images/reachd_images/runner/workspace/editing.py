@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable
 from typing import IO, Any
 
-from reachd_images.runner.workspace import tree
+from reachd_images.runner.workspace import charsets, tree
 from reachd_images.runner.workspace.faults import Fault, of_errno, shown
 
 MAX_INLINE_BYTES = 8 * 1024 * 1024
@@ -64,14 +64,22 @@ def write(path: str, data: bytes, executable: bool = False) -> Result:
     return {"size_bytes": len(data)}
 
 
-def commit(path: str, draft: str, executable: bool = False) -> Result:
-    """Move a draft into place. A file keeps its mode when it is replaced."""
+def _require_writable(path: str, old: os.stat_result) -> None:
+    if tree.kind_of(old) == "file" and not old.st_mode & stat.S_IWUSR:
+        raise Fault("permission_denied", f"{shown(path)} is read-only, and is as it was. Use chmod, or delete it.")
+
+
+def commit(path: str, draft: str, executable: bool = False, mode: str = "644") -> Result:
+    """Move a draft into place. A new file gets `mode`, and a file that is replaced keeps its own."""
     with tree.open_parent(path, make=True) as (parent, name), tree.open_parent(draft) as (root, _):
         old = tree.lstat_or_none(parent, name)
         if old and tree.kind_of(old) != "file":
             raise tree.wrong_kind(path, tree.kind_of(old), "file")
+        if old:
+            _require_writable(path, old)
+        bits = stat.S_IMODE(old.st_mode) if old else int(mode, 8)
         with tree.holding(tree.open_file(root, draft, path)) as file:
-            os.fchmod(file, (stat.S_IMODE(old.st_mode) if old else 0o644) | 0o111 * executable)
+            os.fchmod(file, bits | (bits & 0o444) >> 2 if executable and not bits & stat.S_IXUSR else bits)
         os.rename(draft, name, src_dir_fd=root, dst_dir_fd=parent)
     return {}
 
@@ -89,16 +97,30 @@ def merge(path: str, draft: str) -> Result:
 
 def _merge(source: int, folder: int, parts: list[str], is_trial: bool) -> None:
     for name in os.listdir(source):
-        new, old, path = tree.kind_of(os.lstat(name, dir_fd=source)), tree.lstat_or_none(folder, name), [*parts, name]
+        status, old, path = os.lstat(name, dir_fd=source), tree.lstat_or_none(folder, name), [*parts, name]
+        new = tree.kind_of(status)
         if old and tree.kind_of(old) != new:
             raise tree.wrong_kind("/".join(path), tree.kind_of(old), "folder" if new == "folder" else "file")
         if old and new == "folder":
             with tree.inside([name], start=source) as inner_source, tree.inside([name], start=folder) as inner:
                 _merge(inner_source, inner, path, is_trial)
+                if not is_trial:
+                    os.utime(inner, ns=(status.st_atime_ns, status.st_mtime_ns))
         elif not is_trial:
             os.rename(name, name, src_dir_fd=source, dst_dir_fd=folder)
         elif not os.access(".", os.W_OK, dir_fd=folder):
             raise of_errno(errno.EACCES, "/".join(path))
+        elif old and new == "file" and not old.st_mode & stat.S_IWUSR and not _are_equal(source, folder, name):
+            _require_writable("/".join(path), old)
+
+
+def _are_equal(source: int, folder: int, name: str) -> bool:
+    """Return whether two folders' files of one name have the same content, as Git's read-only objects do."""
+    with open(tree.open_file(source, name, name), "rb") as new, open(tree.open_file(folder, name, name), "rb") as old:
+        while block := new.read(_BLOCK_BYTES):
+            if block != old.read(_BLOCK_BYTES):
+                return False
+        return not old.read(1)
 
 
 def append(path: str, data: bytes) -> Result:
@@ -116,25 +138,26 @@ def append(path: str, data: bytes) -> Result:
     return {"size_bytes": size_bytes + len(data)}
 
 
-def replace(path: str, old: str, new: str, every: bool) -> Result:
+def replace(path: str, old: str, new: str, every: bool, encoding: str | None = None) -> Result:
+    too_large = Fault("too_large", f"{shown(path)} is, or would be, over 16 MiB. Change it by a script.")
     with _reader(path) as file:
         content = file.read(_MAX_EDITED_BYTES + 1)
-    before, after = old.encode(), new.encode()
-    has_crlf = 0 < content.count(b"\r\n") == content.count(b"\n") or before not in content
-    if has_crlf and b"\r" not in before + after:  # Callers type LF whatever the file has.
-        before, after = before.replace(b"\n", b"\r\n"), after.replace(b"\n", b"\r\n")
-    count, first = content.count(before), content.find(before)
-    if max(len(content), len(content) + count * (len(after) - len(before))) > _MAX_EDITED_BYTES:
-        raise Fault(
-            "too_large", f"{shown(path)} is, or would be, over {_MAX_EDITED_BYTES} bytes. Change it by a script."
-        )
+    if len(content) > _MAX_EDITED_BYTES:
+        raise too_large
+    text, encoding = charsets.decode_for_editing(content, encoding, path)
+    has_crlf = 0 < text.count("\r\n") == text.count("\n") or old not in text
+    if has_crlf and "\r" not in old + new:  # Callers type LF whatever the file has.
+        old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
+    count, first = text.count(old), text.find(old)
+    if len(content) + count * (len(new.encode()) - len(old.encode())) > _MAX_EDITED_BYTES:
+        raise too_large
     if not count:
         raise Fault("no_match", f"{shown(path)} does not have that passage. It must match exactly, spaces too.")
-    if not every and (second := content.find(before, first + 1)) >= 0:
-        lines = " and ".join(str(content.count(b"\n", 0, at) + 1) for at in (first, second))
+    if not every and (second := text.find(old, first + 1)) >= 0:
+        lines = " and ".join(str(text.count("\n", 0, at) + 1) for at in (first, second))
         remedy = "Give more of what is around it, or ask for every one"
         raise Fault("many_matches", f"{shown(path)} has that passage more than once, on lines {lines}. {remedy}.")
-    return {"replaced": count, **write(path, content.replace(before, after))}
+    return {"replaced": count, **write(path, charsets.encode_edited(text.replace(old, new), encoding, path))}
 
 
 def mkdir(path: str) -> Result:
@@ -158,6 +181,8 @@ def require_replaceable(to: str, old: os.stat_result | None, kind: str, overwrit
             "Ask to overwrite it" if tree.kind_of(old) == kind == "file" else "Give the whole new path, or delete it"
         )
         raise Fault("file_exists", f"{shown(to)} exists already. {remedy}.")
+    if old:
+        _require_writable(to, old)
 
 
 def delete(path: str, recursive: bool) -> Result:

@@ -37,8 +37,14 @@ class Job:
         """Our ends of the job's descriptors, indexed by their numbers in the job."""
         self.stdin, self.stdout, self.stderr = ours[:3]
         self.ran_concurrently = False
+        self.has_left_processes = False
+        """Whether the job's program has ended, and processes that it started were still running."""
         self.outcome: list[Any] = []
         """The wait status, CPU time and peak memory, if the job's spawner has reported them."""
+        self.tidy: Callable[[], None] = lambda: None
+        """Removes the job's script, once its program has ended."""
+        self.on_detach: Callable[[Ending], Callable[[Ending], None] | None] = lambda ending: None
+        """Is offered what the program has left running. It returns what to call when that ends, or None to kill it."""
         self._jobs = jobs
         self._wire = jobs.wire
         self._on_end = on_end
@@ -108,7 +114,15 @@ class Job:
             self._wire.after(_CPU_CHECK_S, self._check_cpu)
 
     def signal(self, number: int) -> None:
-        """Signal the job's first process and the rest of its group, as a terminal would."""
+        """Signal the job's first process and the rest of its group, as a terminal would.
+
+        What a program has left running has no one group, so each of those processes is signalled.
+        """
+        if self.has_left_processes and number != signal.SIGKILL:
+            for pid in processes.with_descendants(processes.table(), [self.pid]) - {self.pid}:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+            return
         try:
             os.killpg(self.pid, number)
         except ProcessLookupError:  # It has no session yet, or has been reaped and its last output is being read.
@@ -119,21 +133,36 @@ class Job:
         self.killed_for = self.killed_for or reason
         self.signal(signal.SIGKILL)
 
+    def detach(self) -> None:
+        """Report that the job's program has ended, and hand over or kill the processes that it has left running."""
+        self.has_left_processes = True
+        self.tidy()
+        self.drain(*self._listeners.keys() & {self.stdout, self.stderr})
+        if not self.killed_for and (on_end := self.on_detach(self._ending(*self.outcome))):
+            self._on_end, self.outcome = on_end, []
+            self.begin()
+        else:
+            self.signal(signal.SIGKILL)
+
     def end(self, *seen_from_outside: float) -> None:
         self.drain(*self._listeners)
-        status, cpu_s, peak_bytes = self.outcome or seen_from_outside
+        self.tidy()
         self.lift_limits()
+        self._on_end(self._ending(*(self.outcome or seen_from_outside)))
+        for descriptor in list(self._open):
+            self.shut(descriptor)
+
+    def _ending(self, status: float, cpu_s: float, peak_bytes: float) -> Ending:
         code, limit = os.waitstatus_to_exitcode(int(status)), self._jobs.limits.met_since(self._limits_then)
-        if limit == "out_of_memory" and self.ran_concurrently and code not in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        was_killed_by_the_kernel = code in (-signal.SIGKILL, 128 + signal.SIGKILL) and not self.killed_for
+        if limit == "out_of_memory" and self.ran_concurrently and not was_killed_by_the_kernel:
             limit = None  # The counter is the whole sandbox's.
         usage = {
             "wall_ms": round((time.monotonic() - self.began_at) * 1000, 3),
             "cpu_ms": round(cpu_s * 1000, 3),
             "peak_memory_bytes": peak_bytes,
         }
-        self._on_end(ending(code, self.killed_for, limit) | usage)
-        for descriptor in list(self._open):
-            self.shut(descriptor)
+        return ending(code, self.killed_for, limit) | usage
 
 
 class Jobs:

@@ -33,15 +33,13 @@ def launch(jobs: Jobs, what: dict[str, Any], code: bytes, on_end: OnEnd, start: 
             with suppress(OSError):
                 os.unlink(script)
 
-    def ended(ending: Ending) -> None:
-        tidy()
-        on_end(ending)
-
     try:
-        return start(Program(argv, what["cwd"], what["env"]), ended)
+        job = start(Program(argv, what["cwd"], what["env"]), on_end)
     except Fault:
         tidy()
         raise
+    job.tidy = tidy
+    return job
 
 
 def start_directly(jobs: Jobs, kind: str, program: Program, on_end: OnEnd) -> Job:

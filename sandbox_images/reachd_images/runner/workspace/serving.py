@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
@@ -27,6 +28,8 @@ def serve(wire: Wire, limits: Limits, settings: dict[str, Any]) -> NoReturn:
     background, first_cpu_s = Background(jobs, channels), limits.counters.cpu_s.read()
     user_base = f"{settings['workdir']}/.local"  # So that a snapshot has what pip installs.
     os.environ.update(PYTHONUSERBASE=user_base, PATH=os.pathsep.join([f"{user_base}/bin", *os.get_exec_path()]))
+    # Cached bytecode is matched to its source by size and whole seconds, so a quick edit would run the old code.
+    os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
     if settings["network"]:
         from reachd_images.runner.proxy import Proxy
 
@@ -39,7 +42,7 @@ def serve(wire: Wire, limits: Limits, settings: dict[str, Any]) -> NoReturn:
         **background.operations,
     }
     lasting: dict[str, Callable[..., None]] = {
-        "command": partial(commands.run, jobs, Spawners(jobs)),
+        "command": partial(commands.run, jobs, Spawners(jobs), background),
         "eval": Interpreter(jobs).evaluate,
         "wait": background.wait,
         "upload": partial(transfers.upload, jobs),

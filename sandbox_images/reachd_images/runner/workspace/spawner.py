@@ -1,7 +1,8 @@
 """Runs commands through spawners. A fork of the runner costs more than most commands, so one fork serves many.
 
 A spawner is the first process of its job. It spawns the program, which copies no memory, and adopts its orphans. If
-none is left at the end, it reports and waits for the next command. Otherwise it reports and dies, and PID 1 kills them.
+none is left at the end, it reports and waits for the next command. Otherwise it reports that, and waits for them too.
+If they may not go on in the background, PID 1 kills the spawner, and then them.
 """
 
 from __future__ import annotations
@@ -41,8 +42,12 @@ class Spawners:
                 os.close(descriptor)
 
         def on_report(report: bytes) -> None:
-            *job.outcome, stays = marshal.loads(report)
-            if stays and self._jobs.release(job):
+            if job.outcome:  # The program's own outcome stands, and what it left running is being killed.
+                return
+            *job.outcome, stays, has_left_processes = marshal.loads(report)
+            if has_left_processes:
+                job.detach()
+            elif stays and self._jobs.release(job):
                 if not self._idle:  # Any other leaves when its link is closed.
                     self._idle = pid, os.dup(link)
                 job.end()
@@ -77,12 +82,31 @@ def _serve_commands() -> None:
         outcome = _run_to_end(
             programs.Program(*marshal.loads(request)), environment, memoryview(rights[0][2]).cast("i")
         )
-        with suppress(ChildProcessError):
-            os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
-            stays = False
-        link.send(marshal.dumps((*outcome, stays)))
+        if _has_living_children():
+            link.send(marshal.dumps((*outcome, False, True)))
+            outcome, stays = _wait_for_all(), False
+        link.send(marshal.dumps((*outcome, stays, False)))
         if not stays:
             return
+
+
+def _has_living_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _wait_for_all() -> tuple[int, float, int]:
+    """Wait until no child is left. Return the last one's wait status, and the CPU time and peak memory of all."""
+    status, cpu_s, peak_bytes = 0, 0.0, 0
+    with suppress(ChildProcessError):
+        while True:
+            _, status, usage = os.wait4(-1, kernel.WAIT_ALL)
+            cpu_s, peak_bytes = cpu_s + usage.ru_utime + usage.ru_stime, max(peak_bytes, usage.ru_maxrss * 1024)
+    return status, cpu_s, peak_bytes
 
 
 def _run_to_end(program: programs.Program, environment: dict[str, str], streams: memoryview) -> tuple[int, float, int]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from reachd_images.runner import frames
 from reachd_images.runner.channels import Channel
-from reachd_images.runner.workspace import editing, faults, finding, tree
+from reachd_images.runner.workspace import editing, faults, finding, searching, tree
 from reachd_images.runner.workspace.jobs import Job, Jobs
 
 _NONE_SKIPPED = {"skipped": [], "skipped_truncated": False}
@@ -19,10 +19,19 @@ _SEARCH_S = 30
 Result = dict[str, Any]
 
 
-def upload(jobs: Jobs, channel: Channel, path: str, draft: str, size_bytes: int, unpack: bool, is_exact: bool) -> None:
+def upload(
+    jobs: Jobs,
+    channel: Channel,
+    path: str,
+    draft: str,
+    size_bytes: int,
+    unpack: bool,
+    is_exact: bool,
+    encoding: str | None = None,
+) -> None:
     """Receive a file or an archive into a draft. The controller then has it put in place, or discarded."""
     if unpack:
-        _work(jobs, channel, path, lambda: _archives().unpack(draft, is_exact), draft)
+        _work(jobs, channel, path, lambda: _archives().unpack(draft, is_exact, encoding), draft)
         return
     tree.require_room(size_bytes, path)
     file = editing.open_draft(draft)
@@ -37,9 +46,17 @@ def upload(jobs: Jobs, channel: Channel, path: str, draft: str, size_bytes: int,
     channel.write_to(file, lambda error: end(faults.report(error, path) if error else {"files": 1}))
 
 
-def download(jobs: Jobs, channel: Channel, path: str, is_exact: bool, only: list[str] | None = None) -> None:
+def download(
+    jobs: Jobs,
+    channel: Channel,
+    path: str,
+    is_exact: bool,
+    only: list[str] | None = None,
+    links: bool = True,
+    exclude: Sequence[str] = (),
+) -> None:
     if finding.stat(path)["kind"] == "folder":
-        _work(jobs, channel, path, lambda: _archives().pack(path, only, is_exact))
+        _work(jobs, channel, path, lambda: _archives().pack(path, only, is_exact, links, exclude))
         return
     with tree.open_parent(path) as (parent, name):
         file = tree.open_file(parent, name, path)
@@ -53,6 +70,7 @@ def download(jobs: Jobs, channel: Channel, path: str, is_exact: bool, only: list
         end({"fault": "too_large", "message": f"{faults.shown(path)} is mostly holes, and larger than the workspace."})
         return
     done = {"kind": "file", "files": 1, **_NONE_SKIPPED, "executable": bool(status.st_mode & 0o100)}
+    done["mode"] = f"{status.st_mode & 0o777:03o}"
     channel.on_close = lambda _: end(_CANCELLED)
     channel.send_message(frames.NOTE, {"size_bytes": status.st_size})
     channel.read_from(file, partial(end, done), status.st_size)
@@ -81,7 +99,7 @@ def _copy(path: str, to: str, overwrite: bool, draft: str) -> Result:
 
 
 def search(jobs: Jobs, channel: Channel, **terms: Any) -> None:
-    _work(jobs, channel, terms["path"], partial(finding.search, **terms)).limit(_SEARCH_S)
+    _work(jobs, channel, terms["path"], partial(searching.search, **terms)).limit(_SEARCH_S)
 
 
 def _archives() -> Any:

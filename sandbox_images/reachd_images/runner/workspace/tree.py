@@ -11,8 +11,10 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import reduce
 from typing import NamedTuple
 
+from reachd_images.runner.files import advance
 from reachd_images.runner.workspace.faults import Fault, of_errno, shown
 
 MAX_DEPTH = 64
@@ -32,7 +34,7 @@ def kind_of(status: os.stat_result) -> str:
 
 def wrong_kind(path: str, kind: str, wanted: str) -> Fault:
     if kind == "link":
-        return Fault("is_a_link", f"{shown(path)} is a link, and file operations follow none. Name what it leads to.")
+        return Fault("is_a_link", f"{shown(path)} is a link, which this cannot follow. Name what it leads to.")
     what = "a pipe, socket or device" if kind == "special" else f"a {kind}"
     return Fault(f"not_a_{wanted}", f"{shown(path)} is {what}, not a {wanted}.")
 
@@ -129,9 +131,16 @@ class Entry(NamedTuple):
 
 
 class Walk:
-    """A walk of all under a folder, parents first. With `only`, it neither yields nor mentions any other path."""
+    """A walk of all under a folder, parents first.
 
-    def __init__(self, path: str, only: Sequence[str] | None = None, *, any_name: bool = False) -> None:
+    With `only`, it neither yields nor mentions any other path. Nor does it enter or mention what `exclude` matches: a
+    pattern with a slash before its end matches a path from the folder, and any other matches a name at any depth.
+    """
+
+    def __init__(
+        self, path: str, only: Sequence[str] | None = None, *, any_name: bool = False, exclude: Sequence[str] = ()
+    ) -> None:
+        self._exclude = {tuple(["**"] * ("/" not in each.rstrip("/")) + split(each)) for each in exclude}
         self.skipped: list[dict[str, str]] = []
         self._has_more_skipped = False
         self._parts = split(path)
@@ -160,7 +169,7 @@ class Walk:
     def _under(self, folder: int, prefix: str, depth_left: int) -> Iterator[Entry]:
         for name in sorted(os.listdir(folder)):
             path, status = prefix + name, lstat_or_none(folder, name)
-            if not status or name.startswith(OWN_PREFIX):
+            if not status or name.startswith(OWN_PREFIX) or self._is_excluded(path):
                 continue
             if not self._any_name and shown(name)[1:-1] != name:
                 self.skip(path, "its name is not UTF-8")
@@ -169,6 +178,9 @@ class Walk:
                 yield Entry(path, folder, name, status)
             if kind_of(status) == "folder" and depth_left != 1:
                 yield from self._inside(folder, name, path, depth_left - 1)
+
+    def _is_excluded(self, path: str) -> bool:
+        return bool(self._exclude) and () in reduce(advance, split(path)[len(self._parts) :], self._exclude)
 
     def _inside(self, parent: int, name: str, path: str, depth_left: int) -> Iterator[Entry]:
         if path.count("/") + 1 >= MAX_DEPTH:

@@ -227,10 +227,10 @@ def test_a_call_is_no_loop_once_the_workspace_has_changed(ann):
     box = ann.for_job("mend").workspace()
     for attempt in range(7):
         box.files.write("try", str(attempt))
-        assert (box.exec(["false"]).exit_code, failure(box.files.stat, "out").code) == (1, "no_such_file")
+        assert (box.exec(["ls", "out"]).exit_code, failure(box.files.stat, "out").code) == (2, "no_such_file")
     for _ in range(4):
-        box.exec(["false"])
-    assert failure(box.exec, ["false"]).code == "budget_exhausted"
+        box.exec(["ls", "out"])
+    assert failure(box.exec, ["ls", "out"]).code == "budget_exhausted"
 
 
 def test_background_cpu_time_is_charged_and_a_masked_log_comes_in_whole_lines(tmp_path):

@@ -71,7 +71,7 @@ def test_a_folder_goes_there_and_back_and_is_merged_with_what_is_there(box, tmp_
     box.run("ln -s /etc/passwd project/link; mkfifo project/pipe", language="bash")
     down = box.files.download("project", tmp_path / "back")
     assert tree(tmp_path / "back") == tree(source) | {"bin/kept": b"kept"}
-    assert [each.path for each in down.skipped] == ["project/link", "project/pipe"]
+    assert [each.path for each in down.skipped] == ["project/pipe", "project/link"]
     assert os.access(tmp_path / "back/bin/run", os.X_OK)
     box.files.download("project/a", tmp_path)
     assert (tmp_path / "a").read_bytes() == b""
@@ -89,7 +89,7 @@ BAD_ARCHIVES = {
     "climbs": (tar(("a", b"new"), ("../b", b"")), "climbs out"),
     "is absolute": (tar(("a", b"new"), ("/tmp/b", b"")), "climbs out"),
     "zip climbs": (zipped(**{"a": "new", "..\\b": ""}), "climbs out"),
-    "links out": (tar(("a", b"new"), ("d/l", link("../../tmp"))), "leads out"),
+    "goes through its own link out": (tar(("a", b"new"), ("l", link("/tmp")), ("l/b", b"")), "is a link"),
     "hard links out": (tar(("a", b"new"), ("l", link("/etc/passwd", tarfile.LNKTYPE))), "leads out"),
     "goes through its own link": (tar(("a", b"new"), ("l", link(".")), ("l/b", b"")), "is a link"),
     "has a device": (tar(("a", b"new"), ("null", {"type": tarfile.CHRTYPE})), "pipe, socket or device"),
@@ -114,14 +114,12 @@ def test_a_bad_archive_changes_nothing(small, tmp_path):
         ), name
 
 
-def test_a_local_pipe_or_link_out_is_not_uploaded(box, tmp_path):
+def test_a_local_pipe_or_what_a_link_leads_to_is_not_uploaded(box, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert failure(box.files.upload, tmp_path / "pipe").code == "bad_file"
-    assert "'pipe' is a pipe" in failure(box.files.upload, tmp_path).message
-    (tmp_path / "pipe").unlink()
     (tmp_path / "key").symlink_to("/etc/hostname")
-    assert "'key' is a link that leads out" in failure(box.files.upload, tmp_path).message
-    assert box.files.list() == []
+    assert [each.path for each in box.files.upload(tmp_path, ".").skipped] == ["pipe"]
+    assert [(each.path, each.link_target) for each in box.files.list()] == [("key", "/etc/hostname")]
 
 
 def test_an_upload_that_is_cut_halfway_leaves_the_old_file(box, reach, tmp_path):
@@ -209,6 +207,6 @@ def test_a_download_that_does_not_fit_what_is_there_changes_nothing(box, tmp_pat
 
 @pytest.mark.parametrize(("count", "more"), [(100, False), (101, True)])
 def test_a_download_says_when_it_left_out_more_than_it_names(box, tmp_path, count, more):
-    box.run(f"mkdir links; for n in $(seq {count}); do ln -s nowhere links/$n; done", language="bash")
-    skipped = box.files.download("links", tmp_path / "back").skipped
+    box.run(f"mkdir pipes; cd pipes; mkfifo $(seq {count})", language="bash")
+    skipped = box.files.download("pipes", tmp_path / "back").skipped
     assert (len(skipped), skipped.more) == (100, more)
