@@ -5,9 +5,11 @@ It keeps counting during a suspend, and setting the date does not move it.
 
 import time
 
+from reachd_edge.platforms import BOOT_CLOCK
+
 
 def boot_clock_us() -> int:
-    return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1000
+    return time.clock_gettime_ns(BOOT_CLOCK) // 1000
 
 
 def microseconds(seconds: float) -> int:

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from reachd_edge import agent, checking, enrolling, importing, probing, systemd
+from reachd_edge import agent, checking, enrolling, importing, platforms, probing, systemd
 from reachd_edge.config import edge_file
 from reachd_edge.files.errors import SetupError
 from reachd_edge.links.settings import Broker
@@ -76,6 +76,8 @@ def _run_local(options: argparse.Namespace) -> None:
 
 
 def _unit(options: argparse.Namespace) -> None:
+    if not platforms.HAS_SYSTEMD:
+        raise SetupError("macOS has no systemd, so run this command on the Linux machine that will run the edge.")
     file = edge_file.load(options.config)
     print(systemd.unit(options.config, file.folder / file.settings.state), end="")
 
@@ -143,6 +145,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     options = _parser().parse_args(sys.argv[1:] or ["--help"])
+    platforms.set_open_file_limit()
     try:
         options.command(options)
     except SetupError as error:

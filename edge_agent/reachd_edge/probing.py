@@ -24,11 +24,11 @@ from reachd_edge.drivers import calls, loader
 from reachd_edge.drivers.wired import WiredDriver
 from reachd_edge.files.document import Document
 from reachd_edge.files.errors import SetupError, shown
+from reachd_edge.platforms import is_pty
 from reachd_edge.protocol.profile import Profile
 from reachd_edge.safety.sensors import Sensors
 
 _BY_ID = Path("/dev/serial/by-id")
-_PTYS = Path("/dev/pts")
 _RETRY_S = 0.5
 _NOT_TEXT = re.compile(r'-?[0-9.]+|true|false|["{\[].*')  # The framing 8E1 is no number.
 _EPILOG = """\
@@ -140,7 +140,7 @@ def _samples(driver: Driver, profile: Profile) -> Generator[dict[str, Any], None
         except DriverError as error:
             if not has_answered:
                 raise SetupError(calls.explain(error)) from None
-            if port.parent == _PTYS and not port.exists():  # The next to have that name is somebody's terminal.
+            if is_pty(port) and not port.exists():  # The next to have that name is somebody's terminal.
                 _note(f"{port} was closed.")
                 return
             if last_trouble != (last_trouble := calls.explain(error)):

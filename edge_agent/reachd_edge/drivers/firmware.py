@@ -9,6 +9,7 @@ from typing import Any
 from reachd_edge.driver_contract import Device, DeviceLost, Driver, DriverError, Result
 from reachd_edge.drivers.firmware_connection import BoardConnection
 from reachd_edge.drivers.firmware_search import find_board
+from reachd_edge.platforms import LIST_PORTS
 from reachd_edge.protocol.firmware import Entry, Kind, Reply, Role, Status, decode_values, encode_ticket, encode_values
 
 _FEEDS_PER_WATCHDOG_PERIOD = 5
@@ -100,7 +101,7 @@ class FirmwareDriver(Driver):
 
     def _check_settings(self) -> None:
         if "port" not in self.device.settings:
-            raise ValueError("`port` is missing. Find the board's with `ls /dev/serial/by-id`.")
+            raise ValueError(f"`port` is missing. Find the board's with `{LIST_PORTS}`.")
         if _is_glob(self.device.settings["port"]) and not self._identity:
             raise ValueError("`port` is a glob, so `identity` must say which board is meant, as model or model/serial.")
         if not 0 < self._baud < 2**31:
@@ -113,7 +114,7 @@ class FirmwareDriver(Driver):
         if matches := sorted(glob.glob(port, root_dir=folder)):
             return [os.path.join(folder, match) for match in matches]
         raise DeviceLost(
-            f"No port matches {port}. Plug the device in, and find its name with `ls /dev/serial/by-id`.",
+            f"No port matches {port}. Plug the device in, and find its name with `{LIST_PORTS}`.",
             may_have_happened=False,
         )
 

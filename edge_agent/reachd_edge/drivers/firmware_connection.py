@@ -2,7 +2,6 @@
 
 import os
 import random
-import select
 import threading
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from contextlib import suppress
 from reachd_edge.driver_contract import DeviceLost
 from reachd_edge.drivers.firmware_clock import BoardClock
 from reachd_edge.links.ports import PORT_FAULTS, open_port
+from reachd_edge.platforms import wait_readable
 from reachd_edge.protocol.firmware import MAX_BYTES, SEQUENCES, Kind, Reply, Request, Status
 from reachd_edge.protocol.framing import Deframer, frame
 
@@ -32,9 +32,6 @@ class BoardConnection:
         self._on_garbled = on_garbled
         self._resend_s = 0.1 + 2 * MAX_BYTES * _BITS_PER_BYTE / baud
         self._port = open_port(path, baud)
-        # pyserial's own reads and writes use select(), which fails on descriptors from 1024 up.
-        self._poll = select.poll()
-        self._poll.register(self._port.fileno(), select.POLLIN)
         self._deframer = Deframer(MAX_BYTES)
         self._lock = threading.RLock()  # The garbage collector may close abandoned work during an exchange.
         self._sequence = random.randrange(SEQUENCES)  # Replies to the port's last user may still be on their way.
@@ -106,7 +103,7 @@ class BoardConnection:
 
     def _receive(self, request: Request, until: float) -> Reply | None:
         """Wait for the reply to a request. The port is polled at least once, in case this process was stalled."""
-        while self._poll.poll(max(0, until - time.monotonic()) * 1000):
+        while wait_readable(self._port.fileno(), max(0, until - time.monotonic())):
             for reply in self._read():
                 if (reply.kind, reply.sequence) == (request.kind, request.sequence):
                     return reply

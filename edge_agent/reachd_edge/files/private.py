@@ -4,6 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from reachd_edge.platforms import sync
+
 
 def write_private(path: Path, text: str, *, replace: bool = True) -> None:
     """Write a file atomically and durably, readable only by its owner. Without `replace`, an existing file is kept."""
@@ -12,7 +14,7 @@ def write_private(path: Path, text: str, *, replace: bool = True) -> None:
     with os.fdopen(os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600), "w") as file:
         file.write(text + "\n")
         file.flush()
-        os.fsync(file.fileno())
+        sync(file.fileno())
     if replace:
         draft.replace(path)
     else:
@@ -21,6 +23,6 @@ def write_private(path: Path, text: str, *, replace: bool = True) -> None:
         draft.unlink()
     folder = os.open(path.parent, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        sync(folder)
     finally:
         os.close(folder)

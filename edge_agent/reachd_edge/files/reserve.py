@@ -10,6 +10,8 @@ import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
+from reachd_edge.platforms import allocate
+
 _STEPS = 16
 _DISK_FULL_BYTES = 64 * 1024
 _DISK_ERRORS = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
@@ -37,7 +39,7 @@ class DiskReserve:
                     return
                 descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600)
                 try:
-                    _allocate(descriptor, self._size_bytes)
+                    allocate(descriptor, self._size_bytes)
                 finally:
                     os.close(descriptor)
             self.share_left = 1.0
@@ -86,10 +88,3 @@ class DiskReserve:
             return self._free_bytes() < _DISK_FULL_BYTES
         except OSError:
             return False
-
-
-def _allocate(descriptor: int, size_bytes: int) -> None:
-    if allocate := getattr(os, "posix_fallocate", None):
-        allocate(descriptor, 0, size_bytes)
-    else:
-        os.write(descriptor, bytes(size_bytes))

@@ -7,11 +7,13 @@ import termios
 import serial
 
 from reachd_edge.driver_contract import DeviceLost
+from reachd_edge.platforms import LIST_PORTS, PORT_ACCESS
 
 PORT_FAULTS = (OSError, termios.error)  # An unplugged port raises either; pyserial's own error is an OSError.
 _REMEDIES = {
-    errno.ENOENT: "there is no such port. Plug the device in, and find its name with `ls /dev/serial/by-id`",
-    errno.EACCES: "permission is denied. Add this user to the port's group, as in `sudo usermod -aG dialout $USER`",
+    errno.ENOENT: f"there is no such port. Plug the device in, and find its name with `{LIST_PORTS}`",
+    errno.EACCES: f"permission is denied. {PORT_ACCESS}",
+    errno.EMFILE: "this process has as many files open as it may. Divide the devices among several edges",
     errno.EAGAIN: "another program has it open. Stop that program",
     errno.EBUSY: "another program has it open. Stop that program",
 }

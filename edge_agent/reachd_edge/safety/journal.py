@@ -10,6 +10,7 @@ from pathlib import Path
 
 from reachd_edge.files.errors import SetupError
 from reachd_edge.files.reserve import DiskReserve
+from reachd_edge.platforms import FULL_SYNC_PRAGMA
 from reachd_edge.protocol.messages import DeviceRequest, Outcome
 from reachd_edge.safety.job import in_doubt
 
@@ -47,6 +48,7 @@ class Journal:
         self._reserve.make_room_to_open()
         try:
             self._writer = sqlite3.connect(path, check_same_thread=False)
+            self._writer.execute(FULL_SYNC_PRAGMA)
             self._writer.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256")
             (version,) = self._writer.execute("PRAGMA user_version").fetchone()
             if version > _VERSION:

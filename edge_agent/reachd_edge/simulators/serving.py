@@ -1,7 +1,6 @@
 """A simulated board on a pty. It prints `name value` for each change of an output; its other lines start with #."""
 
 import os
-import select
 import termios
 import time
 import tty
@@ -9,14 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from reachd_edge.platforms import is_pty, wait_readable
 from reachd_edge.simulators.board import SimulatedBoard
 from reachd_edge.simulators.faults import FAULTS, read_words, report_faults
 from reachd_edge.simulators.stubs import MODELS
 
 SERIAL = "simulator"
 _BAUD = termios.B115200
-_BUSY_MS = 10
-_REREAD_MS = 100
+_BUSY_S = 0.01
+_REREAD_S = 0.1
 
 
 def open_pty() -> tuple[int, int]:
@@ -57,8 +57,6 @@ def linked_pty(model: str, port: Path) -> Iterator[int]:
 def run(model: str, master: int, faults: Path | None, serial: str) -> None:
     """Run a simulated board until the pty hangs up."""
     os.set_blocking(master, False)
-    poll = select.poll()
-    poll.register(master, select.POLLIN)
     board = SimulatedBoard(model, serial, _emit, time.monotonic())
     words = None
     data = b""
@@ -74,15 +72,30 @@ def run(model: str, master: int, faults: Path | None, serial: str) -> None:
         if sent:
             with suppress(OSError):  # As on a wire, what nobody takes is lost.
                 os.write(master, sent)
-        events = poll.poll(_BUSY_MS if board.is_busy else _REREAD_MS if faults else None)
-        if events and events[0][1] & select.POLLHUP:
+        try:
+            data = _receive(master, _BUSY_S if board.is_busy else _REREAD_S if faults else None)
+        except EOFError:
             return
-        data = os.read(master, 4096) if events else b""
+
+
+def _receive(master: int, timeout_s: float | None) -> bytes:
+    """Return the bytes that arrive in time. Raises `EOFError` if the pty has hung up."""
+    if not wait_readable(master, timeout_s):
+        return b""
+    try:
+        data = os.read(master, 4096)
+    except BlockingIOError:
+        return b""
+    except OSError:  # Linux reports a hang-up as an error, and macOS as the end of the file.
+        data = b""
+    if not data:
+        raise EOFError
+    return data
 
 
 def _link(port: Path, name: str) -> None:
     try:
-        if port.is_symlink() and Path(os.readlink(port)).parent == Path(name).parent:
+        if port.is_symlink() and is_pty(os.readlink(port)):
             port.unlink()  # Left by a simulator that was killed.
         port.symlink_to(name)
     except OSError as error:

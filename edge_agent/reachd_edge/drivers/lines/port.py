@@ -1,7 +1,6 @@
 """Reads lines from a serial port, and writes bytes to it."""
 
 import os
-import select
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,8 +9,9 @@ import serial
 from reachd_edge.driver_contract import DeviceLost
 from reachd_edge.drivers.lines.splitting import Line, Splitter
 from reachd_edge.links.ports import PORT_FAULTS, open_port
+from reachd_edge.platforms import wait_readable
 
-_WAIT_MS = 100
+_WAIT_S = 0.1
 _WAITS_PER_PAUSE = 5
 
 
@@ -40,9 +40,6 @@ class Port:
         except PORT_FAULTS:
             self.close()
             raise DeviceLost(f"{path} does not take the framing {framing}.", may_have_happened=False) from None
-        # pyserial's own reads and writes use select(), which fails on descriptors from 1024 up.
-        self._poll = select.poll()
-        self._poll.register(self._serial.fileno(), select.POLLIN)
         self._splitter = Splitter(checksum)
         self._splitter.join_late()
         self._quiet_waits = 0
@@ -50,7 +47,7 @@ class Port:
     def read(self) -> list[Line]:
         """Return the lines that have arrived, after waiting for at most a tenth of a second."""
         try:
-            if not self._poll.poll(_WAIT_MS):
+            if not wait_readable(self._serial.fileno(), _WAIT_S):
                 self._quiet_waits += 1
                 if self._quiet_waits == _WAITS_PER_PAUSE or not self.received_bytes:
                     self._splitter.pause()

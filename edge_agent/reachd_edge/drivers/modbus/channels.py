@@ -1,7 +1,6 @@
 """The transports of a Modbus bus: a serial port and a TCP connection."""
 
 import os
-import select
 import socket
 import time
 from abc import ABC, abstractmethod
@@ -14,6 +13,7 @@ from reachd_edge.driver_contract import DeviceLost
 from reachd_edge.drivers.modbus.faults import NoReply, Unreachable
 from reachd_edge.drivers.modbus.settings import ModbusSettings
 from reachd_edge.links.ports import PORT_FAULTS, open_port
+from reachd_edge.platforms import wait_readable
 
 _BITS_PER_BYTE = 11
 _QUIET_BYTES, _MIN_QUIET_S = 3.5, 0.00175  # Between frames, by the specification of the serial line.
@@ -52,9 +52,7 @@ class Channel(ABC):
     def receive(self, within_s: float) -> bytes:
         """Return the bytes that arrive in time, which may be none. Raises `NoReply` if the channel has broken."""
         assert self._end
-        waiter = select.poll()
-        waiter.register(self._end.fileno(), select.POLLIN)
-        if not waiter.poll(max(0, within_s) * 1000):
+        if not wait_readable(self._end.fileno(), max(0, within_s)):
             return b""
         with suppress(*PORT_FAULTS):
             if data := os.read(self._end.fileno(), _CHUNK_BYTES):

@@ -1,12 +1,12 @@
 """Serves a line-based simulator on a pty. It prints `name value` when an output changes; other lines start with #."""
 
 import os
-import select
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from reachd_edge.platforms import wait_readable
 from reachd_edge.simulators.faults import read_words, report_faults
 from reachd_edge.simulators.lines.grbl import Grbl
 from reachd_edge.simulators.lines.machine import Machine
@@ -27,7 +27,7 @@ FAULTS = (
     *("obstacle", "laser", "no_homing", "slow_brakes"),
     *("m109", "m190", "m0", "card", "emergency_parser"),
 )
-_TICK_MS = 20
+_TICK_S = 0.02
 _DEAF_S = 2.0
 
 
@@ -68,12 +68,10 @@ def serve(model: str, port: Path, faults: Path | None = None) -> None:
     """Run a simulator until it is killed. Raises `ValueError` for a bad port."""
     with linked_pty(model, port) as master:
         os.set_blocking(master, False)
-        poll = select.poll()
-        poll.register(master, select.POLLIN)
         device = SimulatedSerialDevice(model, time.monotonic())
         shown: dict[str, Any] = {}
         while True:
-            data = os.read(master, 4096) if poll.poll(_TICK_MS) else b""
+            data = os.read(master, 4096) if wait_readable(master, _TICK_S) else b""
             if faults and (words := read_words(faults)) != device.faults:
                 device.set_faults(words, time.monotonic())
                 report_faults(words, FAULTS)
