@@ -1,6 +1,8 @@
 """Stores objects as the files of a folder that other programs may be changing.
 
 Each part of a key is opened from the one before it and never through a link, so no swap in between can lead outside.
+It must also be spelt as the folder lists it. A file system that ignores case or Unicode normalization, as on macOS,
+would otherwise open `private/a` for the key `Private/a`, which a rule about the first does not match.
 """
 
 import asyncio
@@ -20,10 +22,11 @@ from reachd_adapters.failures import declined
 from reachd_adapters.objects import keys
 from reachd_adapters.objects.store import Entry, Listing, already_exists, not_found
 from reachd_adapters.web.http_client import unreachable
+from reachd_edge.platforms import sync
 
 T = TypeVar("T")
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
-_NO_FILE = (errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.ENXIO, errno.ENAMETOOLONG)
+_NO_FILE = (errno.ELOOP, errno.ENOTDIR, errno.EISDIR, errno.ENXIO, errno.ENAMETOOLONG, errno.EILSEQ)
 
 
 class FolderStore:
@@ -83,8 +86,10 @@ class FolderStore:
                 if create:
                     with suppress(FileExistsError):
                         os.mkdir(folder, dir_fd=here)
+                _require_exact_spelling(here, folder, create)
                 above, here = here, os.open(folder, _FOLDER | os.O_NOFOLLOW, dir_fd=here)
                 os.close(above)
+            _require_exact_spelling(here, name, create)
             yield here, name
         finally:
             os.close(here)
@@ -130,7 +135,7 @@ class FolderStore:
                         os.fchmod(file.fileno(), earlier.st_mode & 0o666)
                     file.write(content)
                     file.flush()
-                    os.fsync(file.fileno())
+                    sync(file.fileno())
                 (os.rename if overwrite else os.link)(draft, name, src_dir_fd=here, dst_dir_fd=here)
             finally:
                 with suppress(FileNotFoundError):
@@ -146,7 +151,7 @@ class FolderStore:
     def _flush(self, folder: int) -> None:
         """Sync a folder to disk. Others can already see the change, so a failure here may have had an effect."""
         try:
-            os.fsync(folder)
+            sync(folder)
         except OSError as error:
             raise Failure(
                 "upstream_error", f"{self._service} failed: {error.strerror}.", may_have_happened=True
@@ -159,6 +164,27 @@ def _names(folder: int) -> Iterator[str]:
             is_a_folder = entry.is_dir(follow_symlinks=False)
             if (is_a_folder or entry.is_file(follow_symlinks=False)) and not entry.name.startswith(keys.DRAFT):
                 yield f"{entry.name}/" if is_a_folder else entry.name
+
+
+def _require_exact_spelling(folder: int, name: str, is_for_writing: bool) -> None:
+    """Raise if the name leads to an entry that is listed under another. To a reader, there is no such key."""
+    # Listing a large folder is slow, and an ASCII name needs it only where its other case leads somewhere too.
+    if name.isascii() and (name == name.swapcase() or not _exists(folder, name.swapcase())):
+        return
+    if not _exists(folder, name) or name in os.listdir(folder):
+        return
+    if is_for_writing:
+        message = "That key differs from another only in case or in Unicode form, which this folder cannot tell apart."
+        raise declined("not_an_object", message)
+    raise FileNotFoundError
+
+
+def _exists(folder: int, name: str) -> bool:
+    try:
+        os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def _require_a_file(status: os.stat_result) -> None:
