@@ -4,11 +4,14 @@ import asyncio
 import os
 import socket
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import docker
+from docker.context import ContextAPI
+from docker.context.config import get_current_context_name
 from docker.errors import DockerException
 from docker.tls import TLSConfig
 
@@ -22,10 +25,29 @@ _STREAMS = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
 
 def connect(timeout_s: int = _TIMEOUT_S) -> docker.DockerClient:
     """Return a client for the engine that the `docker` command would use, or raise `SandboxFailure`."""
+    if name := _context_name():
+        _require_context(name)
     try:
         return docker.from_env(version="auto", timeout=timeout_s, max_pool_size=2 * THREADS)
     except (DockerException, OSError) as error:
         raise Endpoint(None, Path()).unreachable(error) from error
+
+
+def _context_name() -> str | None:
+    """Return the name of the Docker context in use, as Docker Desktop, Colima and rootless Docker each set one."""
+    if os.environ.get("DOCKER_HOST"):
+        return None
+    name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
+    return name if name and name != "default" else None
+
+
+def _require_context(name: str) -> None:
+    """Refuse a context that cannot be loaded. The SDK would use the default socket, which may be another engine's."""
+    with suppress(Exception):  # For a damaged context it raises `Exception` itself.
+        if (context := ContextAPI.get_context(name)) and context.Host:
+            return
+    message = f"The Docker context {name} is missing or damaged. Choose another with `docker context use`."
+    raise SandboxFailure("engine_unavailable", message)
 
 
 class _DirectClient(docker.APIClient):
@@ -63,7 +85,8 @@ class Endpoint:
     def unreachable(self, error: BaseException) -> SandboxFailure:
         while cause := error.__cause__ or error.__context__:
             error = cause
-        what = "its entry under engine.hosts" if self._url else "DOCKER_HOST and that this user may open its socket"
+        source = f"the Docker context {name}" if (name := _context_name()) else "DOCKER_HOST"
+        what = "its entry under engine.hosts" if self._url else f"{source} and that this user may open its socket"
         reason = getattr(error, "strerror", None) or str(error) or "no answer"
         return SandboxFailure("engine_unavailable", f"Cannot reach {self} ({reason}). Start it, and check {what}.")
 
@@ -80,7 +103,8 @@ class Endpoint:
             plain = getattr(attached, "_sock", None)
             if not isinstance(plain, socket.socket) or isinstance(plain, ssl.SSLSocket):
                 raise SandboxFailure(
-                    "engine_refused", "DOCKER_HOST must be a Unix socket. Name others in engine.hosts."
+                    "engine_refused",
+                    "Docker's address must be a Unix socket. Name others in engine.hosts.",
                 )
             return socket.fromfd(plain.fileno(), plain.family, plain.type)
         finally:
