@@ -1,5 +1,6 @@
 """Opens one file of a folder safely, parses it in a confined process, and cuts it into passages."""
 
+import errno
 import os
 import re
 import stat
@@ -15,11 +16,13 @@ from reachd_adapters.knowledge.settings import Folder
 from reachd_adapters.knowledge.versions import VersionInfo, version_info_of
 from reachd_adapters.parsing.process import Limits, OutOfTime, ParserProcess
 from reachd_adapters.parsing.protocol import Unreadable
+from reachd_adapters.platforms import open_without_links
 
 PASSAGE_CHARS = 800
 HEADING_CHARS = 200
 MEMORY_BYTES = 1024**3
 _ANSWER_BYTES = 32 * 1024**2
+_NOT_PLAIN = "it is not a plain file inside the folder"
 _CONTENT = TypeAdapter(Content)
 _BREAKS = [re.compile(it) for it in (r"\n\s*\n", r"[.!?]\s|[\u3002\uff01\uff1f]", r"\n", r"[\s\uff0c\uff1b\u3001]")]
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
@@ -70,12 +73,18 @@ def read(root: Path, source: str, settings: Folder, parser: ParserProcess) -> Do
 def _bytes(path: Path, max_bytes: int) -> tuple[bytes, datetime]:
     """Return a file's content and its modification time.
 
-    It asks the kernel what was opened, because a folder on the way may have become a link since the scan.
+    It follows no link, because a folder on the way may have become one since the scan.
     """
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+    try:
+        descriptor = open_without_links(path)
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise Unreadable(_NOT_PLAIN) from None
+        raise
+    with open(descriptor, "rb") as file:
         status = os.fstat(file.fileno())
-        if not stat.S_ISREG(status.st_mode) or os.readlink(f"/proc/self/fd/{file.fileno()}") != str(path):
-            raise Unreadable("it is not a plain file inside the folder")
+        if not stat.S_ISREG(status.st_mode):
+            raise Unreadable(_NOT_PLAIN)
         data = file.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise Unreadable("it is larger than the folder's `file_mb`")

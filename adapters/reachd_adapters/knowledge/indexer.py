@@ -17,9 +17,9 @@ from reachd_adapters.knowledge.index import Index
 from reachd_adapters.knowledge.locations import Locations
 from reachd_adapters.knowledge.scanning import FoundFile, TooManyFiles, scan
 from reachd_adapters.knowledge.settings import DEFAULT_INDEX, Folder
-from reachd_adapters.parsing.confinement import die_with
 from reachd_adapters.parsing.process import ParserUnavailable
 from reachd_adapters.parsing.protocol import Unreadable
+from reachd_adapters.platforms import die_with
 
 NICENESS = 10
 _BATCH = 32

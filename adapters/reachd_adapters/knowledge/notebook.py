@@ -14,6 +14,7 @@ from reachd_adapters.failures import declined
 from reachd_adapters.knowledge import index
 from reachd_adapters.knowledge.embedding import Model
 from reachd_adapters.knowledge.settings import Notebook, digest, file_name
+from reachd_edge.platforms import FULL_SYNC_PRAGMA
 
 _SCHEMA = f"""
 PRAGMA secure_delete = ON;
@@ -104,7 +105,7 @@ class Notes:
     @contextmanager
     def _open(self) -> Iterator[tuple[sqlite3.Connection, index.Index]]:
         with closing(sqlite3.connect(self._path)) as db, db:
-            db.executescript(f"BEGIN IMMEDIATE; {_SCHEMA}")
+            db.executescript(f"{FULL_SYNC_PRAGMA}; BEGIN IMMEDIATE; {_SCHEMA}")
             yield db, index.Index(db)
 
 

@@ -65,7 +65,7 @@ class HostProgram:
         self._stdin.close()
         for number in (signal.SIGTERM, signal.SIGKILL):
             await asyncio.wait([self._stderr_reader], timeout=_GRACE_S)
-            with suppress(ProcessLookupError):
+            with suppress(ProcessLookupError, PermissionError):  # macOS raises the second for a group of zombies.
                 os.killpg(self._process.pid, number)
         self._stderr_reader.cancel()
         with suppress(TimeoutError):

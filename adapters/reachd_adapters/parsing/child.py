@@ -12,10 +12,11 @@ from typing import Any
 from reachd_adapters.parsing import confinement
 from reachd_adapters.parsing.preloading import preload
 from reachd_adapters.parsing.protocol import DONE, LENGTH, REFUSED, Unreadable, framed
+from reachd_adapters.platforms import die_with
 
 
 def serve(module: str, parent_pid: int, memory_bytes: int) -> None:
-    confinement.die_with(parent_pid)
+    die_with(parent_pid)
     sys.stdout = sys.stderr  # What a library prints must not be taken for an answer.
     logging.disable()
     warnings.simplefilter("ignore")

@@ -2,6 +2,8 @@
 
 The process can therefore open no file or socket, start no process or thread, signal or trace no process, and change
 none of its limits. A seccomp filter needs no privilege, and adds to any filter that a container or systemd has set.
+
+macOS has no seccomp. There a Seatbelt profile denies all but computing, and the use of descriptors that are open.
 """
 
 import ctypes
@@ -9,10 +11,9 @@ import errno
 import mmap
 import os
 import resource
-import signal
-from pathlib import Path
 
-_PR_SET_PDEATHSIG = 1
+from reachd_adapters.platforms import HAS_LINUX_KERNEL, address_space_bytes
+
 _ALLOWED = {
     "to manage its own memory": ["brk", "mmap", "mprotect", "mremap", "munmap"],
     "for the interpreter's locks and signal handlers": ["futex", "restart_syscall", "rt_sigprocmask", "rt_sigreturn"],
@@ -25,18 +26,21 @@ _ALLOWED_WITH_ARGUMENT = [
     ("write", 0, 1),  # Answers leave on the standard output.
     ("madvise", 2, mmap.MADV_DONTNEED),  # The allocator gives memory back. Some other advice is dangerous for root.
 ]
-
-
-def die_with(parent_pid: int) -> None:
-    """Have the kernel kill this process when the thread that started it ends."""
-    if ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)) != 0 or os.getppid() != parent_pid:
-        os._exit(1)
+# `deny default` leaves out the other four. The first of them would show the environment of the user's other processes.
+_SEATBELT_PROFILE = b"""
+(version 1)
+(deny default)
+(deny process-info*)
+(deny nvram*)
+(deny iokit-get-properties)
+(deny file-map-executable)
+"""
 
 
 def limit_memory(extra_bytes: int) -> None:
     """Let this process grow by `extra_bytes`, and leave no core dump, which would hold a document."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    limit_bytes = int(Path("/proc/self/statm").read_bytes().split()[0]) * mmap.PAGESIZE + extra_bytes
+    limit_bytes = address_space_bytes() + extra_bytes
     inherited_bytes = resource.getrlimit(resource.RLIMIT_AS)[0]
     if inherited_bytes == resource.RLIM_INFINITY or inherited_bytes > limit_bytes:
         resource.setrlimit(resource.RLIMIT_AS, (limit_bytes, limit_bytes))
@@ -44,6 +48,25 @@ def limit_memory(extra_bytes: int) -> None:
 
 def confine() -> str:
     """Confine this process for good. Return an empty string, or the reason why the platform cannot do it."""
+    if obstacle := _load_seccomp_filter() if HAS_LINUX_KERNEL else _load_seatbelt_profile():
+        return obstacle
+    try:
+        os.stat(__file__)
+    except PermissionError:
+        return ""
+    return "the kernel accepts the confinement but does not enforce it"
+
+
+def _load_seatbelt_profile() -> str:
+    if not (sandbox_init := getattr(ctypes.CDLL(None), "sandbox_init", None)):
+        return "this system has no sandbox_init"
+    error = ctypes.c_char_p()
+    if sandbox_init(_SEATBELT_PROFILE, ctypes.c_uint64(0), ctypes.byref(error)) != 0:
+        return f"macOS does not accept a Seatbelt profile ({(error.value or b'').decode(errors='replace')})"
+    return ""
+
+
+def _load_seccomp_filter() -> str:
     try:
         import pyseccomp
     except (ImportError, OSError, RuntimeError) as error:
@@ -59,8 +82,4 @@ def confine() -> str:
         rules.load()
     except OSError as error:
         return f"the kernel does not accept a seccomp filter ({error})"
-    try:
-        os.stat("/")
-    except PermissionError:
-        return ""
-    return "the kernel accepts a seccomp filter but does not enforce it"
+    return ""

@@ -11,7 +11,7 @@ from reachd_adapters.contract import Adapter, Attempt, Check, Context, Failure, 
 from reachd_adapters.sandbox.action import run_action
 from reachd_adapters.sandbox.channels import OnConnection
 from reachd_adapters.sandbox.engine import Engine, Owner, SandboxFailure
-from reachd_adapters.sandbox.engines import open_engine
+from reachd_adapters.sandbox.engines import MemoryWatch, open_engine, watch_engine_memory
 from reachd_adapters.sandbox.pool import Pool
 from reachd_adapters.sandbox.profile import MIB, Profile
 from reachd_adapters.sandbox.reaper import Reaper
@@ -37,6 +37,12 @@ class SandboxAdapter(Adapter[SandboxSettings]):
         self._memory_is_short = context.memory_is_short if settings.engine.is_local else lambda: False
         self._pools: dict[str, Pool] = {}
         self._retired: list[Pool] = []
+        self._engine_memory: MemoryWatch | None = None
+
+    @property
+    def engine_free_bytes(self) -> int | None:
+        """The free memory of an engine in a virtual machine. It is None if sandboxes use the controller's."""
+        return self._engine_memory.free_bytes if self._engine_memory else None
 
     @classmethod
     def targets(cls, settings: SandboxSettings) -> Sequence[Target]:
@@ -62,6 +68,8 @@ class SandboxAdapter(Adapter[SandboxSettings]):
 
     def reconfigure(self, settings: SandboxSettings) -> None:
         super().reconfigure(settings)
+        if settings.profiles.root and not self._engine_memory:
+            self._engine_memory = watch_engine_memory(self._engine_settings)
         for name, pool in list(self._pools.items()):
             if settings.profiles.root.get(name) != pool.profile:
                 pool.retire()
@@ -122,6 +130,8 @@ class SandboxAdapter(Adapter[SandboxSettings]):
 
     async def close(self) -> None:
         self._maintenance.cancel()
+        if self._engine_memory:
+            self._engine_memory.close()
         await asyncio.gather(*(pool.close() for pool in [*self._pools.values(), *self._retired]))
         await self._engine.close()
         self._reaper.dismiss()

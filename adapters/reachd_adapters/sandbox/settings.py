@@ -158,7 +158,7 @@ class EngineSettings(FileModel):
 
     @property
     def is_local(self) -> bool:
-        """Whether sandboxes use the controller's own memory."""
+        """Whether sandboxes run on the controller's machine, or in a virtual machine on it."""
         return self.kind != "kubernetes" and not self.hosts
 
 

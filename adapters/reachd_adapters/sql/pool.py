@@ -10,11 +10,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from reachd_adapters.contract import Failure
+from reachd_adapters.platforms import LIMITS_DATA_SIZE
 from reachd_adapters.sql.worker.job import Job
 
 _IDLE_S = 60.0
 _GRACE_S = 15.0  # To start, and to stop a statement. A worker keeps the time limit itself.
+_CHECK_MEMORY_S = 0.02
 _MAX_ANSWER_BYTES = 32 * 1024 * 1024
 # Imported by its full name, the worker would load this package's dependencies, and double in size.
 _START = "import sys; sys.path.insert(0, sys.argv[1]); from worker.main import serve; serve(int(sys.argv[2]))"
@@ -73,6 +77,7 @@ class Pool:
         assert worker.stdin
         assert worker.stdout
         answer: dict[str, Any] = {}
+        watch = None if LIMITS_DATA_SIZE else asyncio.create_task(_kill_above(worker, self._memory_mb * 2**20))
         try:
             async with asyncio.timeout(job.timeout_s + _GRACE_S):
                 worker.stdin.write(json.dumps(asdict(job)).encode() + b"\n")
@@ -81,9 +86,14 @@ class Pool:
             message = f"{self._target} did not answer in {job.timeout_s:g} s."
             raise Failure("upstream_timeout", message, may_have_happened=job.writes) from None
         except (OSError, ValueError):
+            if watch and watch.done() and watch.result():
+                message = f"The statement on {self._target} needs more memory than a statement may have."
+                raise Failure("reply_too_large", message, may_have_happened=job.writes, callers_fault=True) from None
             message = f"The process that ran the statement on {self._target} died."
             raise Failure("worker_failed", message, may_have_happened=job.writes) from None
         finally:
+            if watch:
+                watch.cancel()
             if answer.get("is_reusable"):
                 self._idle[worker] = asyncio.get_running_loop().call_later(_IDLE_S, self._retire, worker)
             else:
@@ -101,6 +111,17 @@ class Pool:
         for worker in list(self._idle):
             self._retire(worker)
         await asyncio.gather(*self._ending)
+
+
+async def _kill_above(worker: Process, max_bytes: int) -> bool:
+    """Kill a worker once it holds over `max_bytes`, and return True. Return False if it ends by itself."""
+    with suppress(psutil.Error, ProcessLookupError):
+        usage = psutil.Process(worker.pid)
+        while usage.memory_info().rss <= max_bytes:  # noqa: ASYNC110 (No event reports a process's growth.)
+            await asyncio.sleep(_CHECK_MEMORY_S)
+        worker.kill()
+        return True
+    return False
 
 
 async def _end(worker: Process) -> None:

@@ -104,7 +104,10 @@ class Database(FileModel):
     connections: int = Field(4, ge=1, le=64)
     """How many statements may run at once."""
     memory_mb: int = Field(256, ge=128, le=65536)
-    """The memory limit for each running statement. A whole row must fit in it, before its cells are cut."""
+    """The memory limit for each running statement. A whole row must fit in it, before its cells are cut.
+
+    On macOS it is checked every 20 ms, so a statement can exceed it for that long.
+    """
 
     @property
     def dialect(self) -> Dialect:

@@ -14,7 +14,6 @@ import os
 import resource
 import socket
 import stat
-import struct
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -23,6 +22,8 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 import structlog
+
+from reachd_controller.base.platforms import received_bytes
 
 MAX_CONNECTIONS = 16_384
 MAX_UNAUTHENTICATED = 256
@@ -33,11 +34,11 @@ _PERIOD_S = 0.1
 _PERIOD_IN_A_FLOOD_S = 0.02
 _SWEEP_AFTER_ACCEPTS = 32
 _CHECK_BYTES_EVERY_S = 0.002
-_BYTES_RECEIVED = struct.Struct("128xQ")  # `tcpi_bytes_received` in Linux's `struct tcp_info`.
 _MAX_NOTED = 1024
 _LOG_EVERY_S = 60.0
 _log = structlog.get_logger()
 Peer = tuple[str, int]
+_SocketId = tuple[int, str]
 
 
 @dataclass(slots=True)
@@ -61,7 +62,7 @@ class Connections:
         self._max_unauthenticated = min(MAX_UNAUTHENTICATED, self._max_new_unauthenticated)
         self.grpc_limit = self._max_connections + self._max_new_unauthenticated
         """What gRPC may accept between two sweeps. The other descriptors are for the store, sandboxes and edges."""
-        self._by_inode: dict[int, _Connection | None] = {}
+        self._sockets: dict[_SocketId, _Connection | None] = {}
         self._noted: dict[str, str] = {}
         self._accepts = 0
         self._settled_count = 0
@@ -74,7 +75,7 @@ class Connections:
     def note_accepted(self) -> None:
         """Count a new HTTP connection, so that a burst cannot use up the descriptors between two sweeps."""
         self._accepts += 1
-        if self._accepts >= max(_SWEEP_AFTER_ACCEPTS, len(self._by_inode) // 8):
+        if self._accepts >= max(_SWEEP_AFTER_ACCEPTS, len(self._sockets) // 8):
             self._sweep(_open_descriptors())
 
     def disconnect(self, peer: str) -> None:
@@ -96,7 +97,7 @@ class Connections:
 
     def _connection_of(self, peer: str) -> _Connection | None:
         parsed = _parse(peer)
-        return next((each for each in reversed(self._by_inode.values()) if each and each.peer == parsed), None)
+        return next((each for each in reversed(self._sockets.values()) if each and each.peer == parsed), None)
 
     async def watch(self) -> None:
         """Enforce the limits until cancelled. It checks more often during a flood, with a bounded share of the CPU."""
@@ -110,7 +111,7 @@ class Connections:
     def _sweep(self, descriptors: list[int]) -> bool:
         """Close the connections that are over a limit, and return whether there were any."""
         self._find(descriptors)
-        connections = [each for each in self._by_inode.values() if each and not each.is_closing]
+        connections = [each for each in self._sockets.values() if each and not each.is_closing]
         unauthenticated = [each for each in connections if each.principal is None]
         authenticated = [each for each in connections if each.principal is not None]
         now = time.monotonic()
@@ -136,12 +137,12 @@ class Connections:
             except OSError:
                 continue
             if stat.S_ISSOCK(status.st_mode):
-                sockets[status.st_ino or descriptor] = descriptor
-        self._by_inode = {inode: each for inode, each in self._by_inode.items() if inode in sockets}
-        for inode in sorted(sockets.keys() - self._by_inode.keys()):
-            self._by_inode[inode] = self._inspect(sockets[inode])
+                sockets[_socket_id(descriptor, status.st_ino)] = descriptor
+        self._sockets = {key: each for key, each in self._sockets.items() if key in sockets}
+        for key in sorted(sockets.keys() - self._sockets.keys()):
+            self._sockets[key] = self._inspect(sockets[key])
         noted, self._noted = {_parse(peer): principal for peer, principal in self._noted.items()}, {}
-        for connection in filter(None, self._by_inode.values()):
+        for connection in filter(None, self._sockets.values()):
             connection.principal = noted.get(connection.peer, connection.principal)
 
     def _inspect(self, descriptor: int) -> _Connection | None:
@@ -175,6 +176,18 @@ def _oldest_of_largest(
     return [each for _, each in ranked[: max(count, 0)]]
 
 
+def _socket_id(descriptor: int, inode: int) -> _SocketId:
+    """Return a value that tells a socket from an earlier one with the same descriptor.
+
+    On macOS a TCP socket has no inode, so its peer's address serves.
+    """
+    if inode:
+        return inode, ""
+    with suppress(OSError), _borrowed(descriptor) as found:
+        return descriptor, repr(found.getpeername())
+    return descriptor, "unconnected"
+
+
 def _open_descriptors() -> list[int]:
     try:
         return list(map(int, os.listdir("/dev/fd")))
@@ -203,11 +216,9 @@ def _shut_down(connection: _Connection) -> None:
 
 
 def _received_bytes(connection: _Connection) -> int:
-    """Return how many bytes the connection has received, or zero on a system that does not report it."""
-    with suppress(OSError, AttributeError, struct.error), _borrowed(connection.descriptor) as found:
-        return int(
-            _BYTES_RECEIVED.unpack(found.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size))[0]
-        )
+    """Return how many bytes the connection has received, or zero if it has ended."""
+    with suppress(OSError), _borrowed(connection.descriptor) as found:
+        return received_bytes(found)
     return 0
 
 

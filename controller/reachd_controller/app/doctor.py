@@ -1,5 +1,6 @@
 """Checks an installation without starting its controller, for `reach doctor`."""
 
+import asyncio
 import os
 import shutil
 from contextlib import AsyncExitStack, suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from reachd_adapters import Check, Context, Failure
 from reachd_adapters.sandbox.adapter import SandboxAdapter
+from reachd_adapters.sandbox.engines import measure_engine_memory
 from reachd_adapters.sandbox.settings import SandboxSettings
 from reachd_controller.app.backups.relocation import require_nothing_left_behind
 from reachd_controller.app.features import loader
@@ -35,7 +37,7 @@ async def examine(config_path: Path | None) -> list[Check]:
     except SetupError as error:
         return [Check("files", False, str(error))]
     context = rulebook.context(own_id, "doctor")
-    checks = [_check_policy(rulebook), _check_disk(rulebook), _check_memory(rulebook)]
+    checks = [_check_policy(rulebook), _check_disk(rulebook), await _check_memory(rulebook)]
     if rulebook.config.storage.s3:
         checks.append(await _check_bucket(rulebook))
     try:
@@ -102,6 +104,8 @@ def _check_disk(rulebook: Rulebook) -> Check:
     return Check("store", not remedy, f"{path} has {free_mb} MiB of room{remedy}")
 
 
-def _check_memory(rulebook: Rulebook) -> Check:
-    free_mb, min_mb = HostMemory().free_bytes() // _MIB, rulebook.config.limits.min_free_memory_mb
-    return Check("memory", free_mb >= min_mb, f"{free_mb} MiB free; sandboxes are refused below {min_mb}")
+async def _check_memory(rulebook: Rulebook) -> Check:
+    engine_bytes = await asyncio.to_thread(measure_engine_memory, rulebook.config.engine)
+    free_mb = (HostMemory().free_bytes() if engine_bytes is None else engine_bytes) // _MIB
+    where, min_mb = "" if engine_bytes is None else " on Docker's machine", rulebook.config.limits.min_free_memory_mb
+    return Check("memory", free_mb >= min_mb, f"{free_mb} MiB free{where}; sandboxes are refused below {min_mb}")

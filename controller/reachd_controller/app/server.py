@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import os
-import resource
 import signal
 import socket
 import ssl
@@ -30,6 +29,7 @@ from reachd_controller.app.file_watch import StillBeingWritten
 from reachd_controller.base.errors import SetupError, StoreOpenError, StoreUnavailable
 from reachd_controller.base.grpc_backlog import GRPC_BACKLOG, MAX_OPEN_CALLS
 from reachd_controller.base.host_memory import map_large_blocks
+from reachd_controller.base.platforms import raise_open_file_limit
 from reachd_controller.console.sessions import Sessions
 from reachd_controller.core.rulebook import Rulebook
 
@@ -88,7 +88,7 @@ async def _serve_one(
     """
     tls = tls_context(rulebook)
     _bind(rulebook, rulebook.config.listen, "listen").close()  # gRPC's own failure to bind does not say why.
-    _raise_descriptor_limit()
+    raise_open_file_limit(4 * MAX_OPEN_CALLS)  # Each connection takes one.
     map_large_blocks()
     number: int
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -203,9 +203,3 @@ def tls_context(rulebook: Rulebook) -> ssl.SSLContext | None:
     except OSError as error:
         raise SetupError(f"Cannot read {error.filename}: {error.strerror}.") from None
     return context
-
-
-def _raise_descriptor_limit() -> None:
-    """Raise the limit on open files. Each connection takes one, and many systems allow only 1,024 at first."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4 * MAX_OPEN_CALLS)), hard))

@@ -121,7 +121,8 @@ class Limits(FileModel):
     """
     min_free_memory_mb: int = Field(256, ge=0)
     """With less memory free on the host, sandbox runs are answered `Busy`. With less than twice as much, idle
-    sandboxes are destroyed.
+    sandboxes are destroyed. If Docker runs in a virtual machine, as on macOS, that machine's memory counts instead:
+    its total, less 256 MiB and what all of its containers use, measured every few seconds.
     """
     delegation_depth: int = Field(4, ge=1, le=32)
     """How many workers there may be in one chain of delegation."""
@@ -145,7 +146,7 @@ class WorkspaceLimits(FileModel):
     """The limits on workspaces and their snapshots.
 
     No memory is set aside for an open workspace. If all callers might fill theirs at once, keep `total` times the
-    profile's `memory_mb` within the host's memory.
+    profile's `memory_mb` within the memory of the host, or of Docker's virtual machine.
     """
 
     total: int = Field(256, ge=0)

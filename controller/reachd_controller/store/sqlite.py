@@ -16,6 +16,7 @@ from sqlalchemy.exc import DBAPIError
 from reachd_controller.base.errors import SetupError
 from reachd_controller.store.database import Database, DatabaseError, DiskFull
 from reachd_edge.files.reserve import DiskReserve
+from reachd_edge.platforms import FULL_SYNC_PRAGMA
 
 _BUSY_TIMEOUT_S = 10
 _DRIVER_ERRORS = (DBAPIError, sqlite3.Error)
@@ -220,6 +221,7 @@ def _pragma(connection: sqlite3.Connection, name: str) -> int:
 
 
 def _configure(connection: sqlite3.Connection, _: Any) -> None:
+    connection.execute(FULL_SYNC_PRAGMA)
     if not _pragma(connection, "page_count"):  # This can be chosen only while the file is empty.
         connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
     for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON", "journal_size_limit = 67108864"):

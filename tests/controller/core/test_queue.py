@@ -89,3 +89,19 @@ def test_runs_wait_for_memory_that_is_promised_and_are_refused_when_there_is_non
     with pytest.raises(Refusal, match="less than 200 MiB"):
         harness.join("b", memory_mb=1)
     assert harness.join("b").running
+
+
+def test_an_engine_with_memory_of_its_own_is_counted_apart_from_the_host():
+    engine_mb = {"python": 1000, "data": 1000}
+    queue = Queue(
+        lambda: Limits(min_free_memory_mb=200),
+        lambda: 300 * MIB,
+        engine_free_bytes=lambda target: engine_mb[target] * MIB if target in engine_mb else None,
+    )
+    tickets = [Ticket(Caller("a", ""), target, 500 * MIB, 0) for target in ("python", "data", "python", "own", "own")]
+    for ticket in tickets:
+        queue.enter(ticket)
+    assert [ticket.running for ticket in tickets] == [True, True, False, True, False]
+    engine_mb["data"] = 199
+    with pytest.raises(Refusal, match="engine's machine has less than 200 MiB"):
+        queue.enter(Ticket(Caller("b", ""), "data", MIB, 0))

@@ -19,7 +19,7 @@ _INTERRUPTIONS, _BETWEEN_S = 8, 0.25
 
 def serve(memory_mb: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError):  # The controller's own limit is lower still.
+    with suppress(ValueError):  # The controller's own limit is lower still, or this is macOS and the pool watches.
         resource.setrlimit(resource.RLIMIT_DATA, (memory_mb * 2**20,) * 2)
     for line in sys.stdin.buffer:
         asked = json.loads(line)

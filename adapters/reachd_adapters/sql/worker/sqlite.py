@@ -89,6 +89,7 @@ class Connection(Session):
 
     def write(self) -> tuple[list[str], Rows, int]:
         self._connection.execute("PRAGMA foreign_keys = ON")
+        self._connection.execute("PRAGMA fullfsync = ON")  # Or on macOS a commit stays in the drive's cache.
         self._connection.execute("BEGIN IMMEDIATE")
         columns, rows = self._run(), self._cursor.fetchall()
         # A write to a view changes rows only through its triggers, which `changes()` does not count.

@@ -26,6 +26,7 @@ from reachd_controller.store import copying, owners
 from reachd_controller.store.database import DatabaseError, StoreLocation, is_missing
 from reachd_controller.store.opening import bring_up_to_date, open_database
 from reachd_controller.store.verification import verify_chain
+from reachd_edge.platforms import FULL_SYNC_PRAGMA
 
 STANDARD_INPUT = Path("-")
 _OCCUPIED = (
@@ -184,6 +185,7 @@ def _replace_file(scratch: Scratch, store: Path) -> None:
         scratch.move_into(file)
         if store.exists():  # If this is killed before the new file is in place, the old one must be whole.
             with suppress(sqlite3.Error), closing(sqlite3.connect(store)) as old:
+                old.execute(FULL_SYNC_PRAGMA)
                 old.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         unpacking.remove_companions(store)
 

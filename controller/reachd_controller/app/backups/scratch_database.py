@@ -1,6 +1,8 @@
-"""A SQLite database in a file that has no name, in which a backup is built or checked."""
+"""A SQLite database in a file that has no name, in which a backup is built or checked.
 
-import fcntl
+On macOS it keeps a draft's name until it is closed, and `unnamed_files.sweep` removes one that a killed process left.
+"""
+
 import os
 import shutil
 import sqlite3
@@ -13,6 +15,7 @@ from sqlalchemy import Connection, StaticPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from reachd_controller.app.backups import unnamed_files
+from reachd_controller.base.platforms import CAN_UNLINK_OPEN_DATABASE
 from reachd_controller.store.database import Database, DatabaseError
 
 SQLITE_HEADER = b"SQLite format 3\0"
@@ -29,12 +32,15 @@ class Scratch(Database):
         """Create the database in `folder`. It is empty, or a copy of the SQLite file `content`."""
         self._folder = folder
         self.file, path = unnamed_files.create_named(folder)
+        self._path = path
         try:
-            self.driver = sqlite3.connect(path, isolation_level=None)  # SQLite can open a file only by its name.
-        finally:
+            # SQLite can open a file only by its name. Its locks would conflict with the draft's on some systems.
+            self.driver = sqlite3.connect(f"{path.absolute().as_uri()}?nolock=1", isolation_level=None, uri=True)
+        except BaseException:
             path.unlink()
-        with suppress(OSError):  # On some systems that lock would block SQLite's own.
-            fcntl.flock(self.file, fcntl.LOCK_UN)
+            raise
+        if CAN_UNLINK_OPEN_DATABASE:
+            path.unlink()
         self._engine = create_engine(
             "sqlite://", creator=lambda: self.driver, poolclass=StaticPool, hide_parameters=True
         )
@@ -83,3 +89,4 @@ class Scratch(Database):
         self.driver.close()
         with suppress(OSError):  # On a full disk, closing repeats the error that has been raised already.
             self.file.close()
+        self._path.unlink(missing_ok=True)

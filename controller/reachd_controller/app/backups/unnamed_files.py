@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from reachd_edge.platforms import sync
+
 _PREFIX, _SUFFIX = ".reach-", ".partial"
 
 
@@ -48,7 +50,7 @@ def publishing(destination: Path, *, replace: bool = False) -> Iterator[BinaryIO
         with file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            sync(file.fileno())
             if name is None and not (replace and os.path.lexists(destination)):
                 _link(file, destination)
             else:
@@ -65,7 +67,7 @@ def publishing(destination: Path, *, replace: bool = False) -> Iterator[BinaryIO
 
 def sync_folder(folder: Path) -> None:
     with _opened(folder) as descriptor:
-        os.fsync(descriptor)
+        sync(descriptor)
 
 
 def _create_unnamed(folder: Path) -> BinaryIO | None:

@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from reachd._blobs import PIECE_BYTES
 from reachd_controller.base.errors import Code, Refusal
+from reachd_edge.platforms import sync
 
 T = TypeVar("T")
 MAX_PUT_S = 600
@@ -105,6 +106,6 @@ def _make_durable(path: Path) -> None:
     for each in (path, path.parent):
         descriptor = os.open(each, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)

@@ -31,7 +31,7 @@ class Ticket:
     caller: Caller
     target: str
     memory_bytes: int
-    """The host memory that the task needs while it runs."""
+    """The memory that the task needs while it runs."""
     size_bytes: int
     """The controller memory that its arguments occupy, from `enter` until `leave`."""
     priority: int = 0
@@ -63,13 +63,16 @@ class Queue:
         free_memory_bytes: Callable[[], int],
         concurrency: Callable[[str], int | None] = lambda target: None,
         is_offline: Callable[[str], bool] = lambda target: False,
+        engine_free_bytes: Callable[[str], int | None] = lambda target: None,
     ) -> None:
+        """`engine_free_bytes` returns None for a target that uses the host's memory. All others share an engine's."""
         self.paused: set[str] = set()
         """The targets on which nothing starts, except tickets with `ignores_pause`."""
         self._limits = limits
         self._free_memory_bytes = free_memory_bytes
         self._concurrency = concurrency
         self._is_offline = is_offline
+        self._engine_free_bytes = engine_free_bytes
         self._lanes: dict[Lane, list[Ticket]] = {}
         self._running: Counter[Caller | str | None] = Counter()  # In shared slots: by caller, by principal, and in all.
         self._waiting: Counter[Caller | str | None] = Counter()
@@ -78,7 +81,7 @@ class Queue:
         self._passed_over: Counter[int] = Counter()
         self._served: dict[Caller | str, int] = {}
         self._turns = itertools.count(1)
-        self._promised_bytes = 0
+        self._promised_bytes: Counter[str] = Counter()  # By target.
         self._held_bytes: Counter[str | None] = Counter()
 
     @property
@@ -159,16 +162,27 @@ class Queue:
                 (max_running := self._concurrency(ticket.target)) is None
                 or self._on_target[ticket.target] < max_running
             )
-            and (not ticket.memory_bytes or self._spare_memory_bytes(limits) >= self._promised_bytes)
+            and (not ticket.memory_bytes or self._has_memory(ticket.target, limits))
         )
 
-    def _spare_memory_bytes(self, limits: Limits) -> int:
-        return self._free_memory_bytes() - limits.min_free_memory_mb * _MIB
+    def _is_on_host(self, target: str) -> bool:
+        return self._engine_free_bytes(target) is None
+
+    def _has_memory(self, target: str, limits: Limits) -> bool:
+        """Return whether the machine that the target uses can give its running tasks all that they were promised."""
+        on_host = self._is_on_host(target)
+        promised_bytes = sum(size for each, size in self._promised_bytes.items() if self._is_on_host(each) == on_host)
+        return self._spare_memory_bytes(target, limits) >= promised_bytes
+
+    def _spare_memory_bytes(self, target: str, limits: Limits) -> int:
+        free_bytes = self._engine_free_bytes(target)
+        return (self._free_memory_bytes() if free_bytes is None else free_bytes) - limits.min_free_memory_mb * _MIB
 
     def _check_room(self, ticket: Ticket, limits: Limits, runs_now: bool) -> None:
         principal, allowance = ticket.caller.principal, _QUIET * ticket.priority
-        if ticket.memory_bytes and self._spare_memory_bytes(limits) < 0:
-            message = f"The host has less than {limits.min_free_memory_mb} MiB of memory free. Try again shortly."
+        if ticket.memory_bytes and self._spare_memory_bytes(ticket.target, limits) < 0:
+            machine = "The host" if self._is_on_host(ticket.target) else "The sandbox engine's machine"
+            message = f"{machine} has less than {limits.min_free_memory_mb} MiB of memory free. Try again shortly."
             raise Refusal(Code.LOW_MEMORY, message, retry_after_s=5)
         room_bytes = limits.held_mb * _MIB - ticket.size_bytes
         if self._held_bytes[None] > room_bytes or 2 * self._held_bytes[principal] > room_bytes:
@@ -193,7 +207,7 @@ class Queue:
         else:
             _add(self._running, ticket.accounts, change)
         _add(self._on_target, (ticket.target,), change)
-        self._promised_bytes += change * ticket.memory_bytes
+        _add(self._promised_bytes, (ticket.target,), change * ticket.memory_bytes)
 
 
 def _full(cause: str) -> Refusal:

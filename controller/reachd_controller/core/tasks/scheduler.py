@@ -81,6 +81,7 @@ class Scheduler:
         self._free_memory_bytes = free_memory_bytes
         self._capacities: list[Callable[[str], int | None]] = []
         self._outages: list[Callable[[str], bool]] = []
+        self._engine_memory: Callable[[str], int | None] = lambda target: None
         self._closed: Counter[str] = Counter()
         self._queues: dict[QueueName | int, Queue] = {
             QueueName.HALTS: Queue(lambda: _HALTS, free_memory_bytes),
@@ -92,7 +93,11 @@ class Scheduler:
                 lambda: rulebook().config.limits.for_service_calls, free_memory_bytes, self._concurrency
             ),
             QueueName.DEFAULT: Queue(
-                lambda: rulebook().config.limits, free_memory_bytes, self._concurrency, self._is_offline
+                lambda: rulebook().config.limits,
+                free_memory_bytes,
+                self._concurrency,
+                self._is_offline,
+                self._engine_free_bytes,
             ),
         }
         """The queues by name. Parent tasks have one for each `CatalogEntry.height`, under that number."""
@@ -104,6 +109,10 @@ class Scheduler:
     def hold_while(self, is_offline: Callable[[str], bool]) -> None:
         """Keep each task that asked to be held in its queue, for as long as this is true of its target."""
         self._outages.append(is_offline)
+
+    def admit_by_engine_memory(self, free_bytes: Callable[[str], int | None]) -> None:
+        """Admit a target's tasks by the free memory that this returns for it. With None, the host's counts."""
+        self._engine_memory = free_bytes
 
     def take(
         self, active: ActiveTask, request: Request, entry: CatalogEntry | None, *, acknowledged: bool = False
@@ -146,6 +155,9 @@ class Scheduler:
         if entry.height not in self._queues:
             self._queues[entry.height] = Queue(lambda: _PARENTS, self._free_memory_bytes, self._concurrency)
         return self._queues[entry.height]
+
+    def _engine_free_bytes(self, target: str) -> int | None:
+        return self._engine_memory(target)
 
     def _is_offline(self, target: str) -> bool:
         return any(is_offline(target) for is_offline in self._outages)

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from reachd_edge.platforms import allocate, sync
+
 SPOOL_BYTES = 1024 * 1024
 
 
@@ -19,7 +21,7 @@ class StopSpool:
         self._fd = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
         try:
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.posix_fallocate(self._fd, 0, SPOOL_BYTES)
+            allocate(self._fd, SPOOL_BYTES)
         except OSError:
             self.close()
             raise
@@ -55,7 +57,7 @@ class StopSpool:
         content = "".join(json.dumps(entry) + "\n" for entry in entries).encode()[:SPOOL_BYTES]
         if content or self._used_bytes:
             os.pwrite(self._fd, content.ljust(self._used_bytes, b"\0"), 0)
-            os.fdatasync(self._fd)
+            sync(self._fd, data_only=True)
             self._used_bytes = len(content)
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """Starts, reloads and closes adapters, and passes attempts to them."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,9 +24,7 @@ from reachd_controller.features.services.hooks import Hooks
 class AdapterRuntime:
     """The adapter instances of one controller."""
 
-    def __init__(
-        self, core: Core, vault: Vault, hooks: Hooks, egress: Egress, memory_is_short: Callable[[], bool]
-    ) -> None:
+    def __init__(self, core: Core, vault: Vault, hooks: Hooks, egress: Egress) -> None:
         self._core = core
         self._vault = vault
         self._hooks = hooks
@@ -36,7 +34,7 @@ class AdapterRuntime:
         self._closing: list[asyncio.Task[None]] = []
         self._sandbox_egresses: dict[SandboxedProgram, tuple[Caller, str, SandboxEgress]] = {}
         self._context = replace(
-            core.rulebook.context(core.id, core.store.id), memory_is_short=memory_is_short, secrets=vault
+            core.rulebook.context(core.id, core.store.id), memory_is_short=self._memory_is_short, secrets=vault
         )
 
     @property
@@ -44,6 +42,20 @@ class AdapterRuntime:
         adapter = self._adapters[SANDBOX]
         assert isinstance(adapter, SandboxAdapter)
         return adapter
+
+    def engine_free_bytes(self, target: str) -> int | None:
+        """Return the sandbox engine's free memory, if the target is a profile and the engine has memory of its own."""
+        if SANDBOX in self._adapters and target in self.sandboxes.settings.profiles.root:
+            return self.sandboxes.engine_free_bytes
+        return None
+
+    def _memory_is_short(self, free_bytes: int | None = None) -> bool:
+        """Return whether what is idle should be closed, which it is well before requests are refused."""
+        min_free_bytes = self._core.rulebook.config.limits.min_free_memory_mb * 1024 * 1024
+        return (self._core.host_memory.free_bytes() if free_bytes is None else free_bytes) < 2 * min_free_bytes
+
+    def _sandbox_memory_is_short(self) -> bool:
+        return self._memory_is_short(self.sandboxes.engine_free_bytes if SANDBOX in self._adapters else None)
 
     async def configure(self, rulebook: Rulebook) -> None:
         """Start the adapters that are new, and reconfigure those whose settings have changed. Raises `SetupError`.
@@ -53,8 +65,9 @@ class AdapterRuntime:
         setups = await asyncio.to_thread(with_removed, rulebook.adapters, self._context.state)
         for name, setup in setups.items():
             if name not in self._adapters:
+                is_short = self._sandbox_memory_is_short if name == SANDBOX else self._memory_is_short
                 try:
-                    adapter = setup.kind(setup.settings, self._context)
+                    adapter = setup.kind(setup.settings, replace(self._context, memory_is_short=is_short))
                     await adapter.start()
                 except Exception as error:
                     raise SetupError(f"Adapter {name} did not start: {error}") from error

@@ -27,7 +27,8 @@ class ServicesFeature(Feature):
         vault = core.features.get(SecretsFeature).vault
         self.hooks = Hooks(core, vault)
         egress = core.features.get(NetworkFeature).egress
-        self.adapters = AdapterRuntime(core, vault, self.hooks, egress, self._memory_is_short)
+        self.adapters = AdapterRuntime(core, vault, self.hooks, egress)
+        core.scheduler.admit_by_engine_memory(self.adapters.engine_free_bytes)
 
     @classmethod
     def add_to_catalog(
@@ -46,8 +47,3 @@ class ServicesFeature(Feature):
 
     async def close(self) -> None:
         await self.adapters.close()
-
-    def _memory_is_short(self) -> bool:
-        """Return whether idle sandboxes should be closed, which they are well before requests are refused."""
-        min_free_bytes = self._core.rulebook.config.limits.min_free_memory_mb * 1024 * 1024
-        return self._core.host_memory.free_bytes() < 2 * min_free_bytes
