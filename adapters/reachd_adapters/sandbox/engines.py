@@ -35,7 +35,9 @@ def open_engine(settings: EngineSettings, owner: Owner) -> Engine:
     from reachd_adapters.sandbox.docker.host import DockerHost
     from reachd_adapters.sandbox.docker.hosts import DockerHosts
 
-    return DockerHosts(settings.hosts, owner) if settings.hosts else DockerHost(None, owner)
+    if settings.hosts:
+        return DockerHosts(settings.hosts, owner, settings.timeout_s)
+    return DockerHost(None, owner, settings.timeout_s)
 
 
 def watch_engine_memory(settings: EngineSettings) -> MemoryWatch | None:
