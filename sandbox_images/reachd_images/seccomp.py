@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import sys
 import tomllib
 from functools import cache
 from importlib.resources import files
@@ -41,6 +42,8 @@ def oci_profile() -> dict[str, Any]:
 @cache
 def program() -> bytes:
     """Return the same rules as BPF, also for the 64-bit processors that a cluster may have. This needs libseccomp."""
+    if sys.platform != "linux":
+        raise RuntimeError("libseccomp exists only on Linux")
     import pyseccomp
 
     compiled = pyseccomp.SyscallFilter(pyseccomp.ERRNO(_EPERM))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from reachd_adapters.contract import Check, Failure
+from reachd_adapters.platforms import HAS_LINUX_KERNEL
 from reachd_adapters.sandbox.profile import IsolationControl, Profile
 from reachd_images import seccomp
 
@@ -192,6 +193,9 @@ def too_slow(what_happened: str, profile: Profile) -> str:
 
 
 async def syscall_filter() -> bytes:
+    if not HAS_LINUX_KERNEL:
+        message = "This engine needs libseccomp and so a controller on Linux; use Docker Desktop or Colima here."
+        raise SandboxFailure("engine_unavailable", message)
     try:
         return await asyncio.to_thread(seccomp.program)
     except (RuntimeError, OSError) as error:
