@@ -43,10 +43,10 @@ def hide_syscalls_above(number: int) -> None:
     because a call must pass both, but where both refuse, the kernel returns the later filter's errno.
     """
     instructions = (_Instruction * 4)(
-        (_BPF_LOAD, 0, 0, 0),
-        (_BPF_JUMP_IF_GREATER, 0, 1, number),
-        (_BPF_RETURN, 0, 0, _SECCOMP_RET_ENOSYS),
-        (_BPF_RETURN, 0, 0, _SECCOMP_RET_ALLOW),
+        _Instruction(_BPF_LOAD, 0, 0, 0),
+        _Instruction(_BPF_JUMP_IF_GREATER, 0, 1, number),
+        _Instruction(_BPF_RETURN, 0, 0, _SECCOMP_RET_ENOSYS),
+        _Instruction(_BPF_RETURN, 0, 0, _SECCOMP_RET_ALLOW),
     )
     program = _Program(len(instructions), instructions)
     # This fails only on a kernel with no seccomp filters, where no call is refused in the first place.

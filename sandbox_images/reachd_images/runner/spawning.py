@@ -39,21 +39,30 @@ def serve(link: _socket.socket, spawn: Callable[[Any, Sequence[int]], int]) -> A
         if not pid:
             return request
         outcome = _wait_for(pid) if pid > 0 else (-pid << 8, 0.0, 0)
-        try:
-            os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)
-            stays = False
-        except ChildProcessError:
-            pass
-        link.send(marshal.dumps((*outcome, stays)))
+        if _has_living_children():
+            link.send(marshal.dumps((*outcome, False, True)))
+            outcome, stays = _wait_for(None), False
+        link.send(marshal.dumps((*outcome, stays, False)))
         if not stays:
             os._exit(0)
 
 
-def _wait_for(pid: int) -> tuple[int, float, int]:
-    """Return a program's wait status, and the CPU time and peak memory of all that ended with it."""
-    cpu_s, peak_bytes = 0.0, 0
-    while True:
-        ended, status, usage = os.wait4(-1, kernel.WAIT_ALL)
+def _has_living_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG | kernel.WAIT_ALL)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _wait_for(pid: int | None) -> tuple[int, float, int]:
+    """Wait for a child, or with None for all. Return the last wait status, and the CPU time and peak memory of all."""
+    ended, status, cpu_s, peak_bytes = 0, 0, 0.0, 0
+    while ended != pid:
+        try:
+            ended, status, usage = os.wait4(-1, kernel.WAIT_ALL)
+        except ChildProcessError:
+            break
         cpu_s, peak_bytes = cpu_s + usage.ru_utime + usage.ru_stime, max(peak_bytes, usage.ru_maxrss * 1024)
-        if ended == pid:
-            return status, cpu_s, peak_bytes
+    return status, cpu_s, peak_bytes

@@ -1,7 +1,8 @@
 """Runs commands through spawners. A fork of the runner costs more than most commands, so one fork serves many.
 
 A spawner is the first process of its job. It spawns the program, which copies no memory, and adopts its orphans. If
-none is left at the end, it reports and waits for the next command. Otherwise it reports and dies, and PID 1 kills them.
+none is left at the end, it reports and waits for the next command. Otherwise it reports that, and waits for them too.
+If they may not go on in the background, PID 1 kills the spawner, and then them.
 
 A Python script goes to a spawner that was forked from the kept template, if the preloaded modules are valid for it.
 """
@@ -42,7 +43,7 @@ class Spawners:
         ours, theirs = pipes(3)
         try:
             request = marshal.dumps(tuple(program))
-            while not (spawner := self._send_request(request, theirs, preloads)):
+            while not (spawner := self._send_request(request, theirs, preloads)):  # A plain spawner never declines.
                 preloads = False
         except BaseException:
             theirs += ours
@@ -53,8 +54,12 @@ class Spawners:
         pid, link = spawner
 
         def on_report(report: bytes) -> None:
-            *job.outcome, stays = marshal.loads(report)
-            if stays and self._jobs.release(job):
+            if job.outcome:  # The program's own outcome stands, and what it left running is being killed.
+                return
+            *job.outcome, stays, has_left_processes = marshal.loads(report)
+            if has_left_processes:
+                job.detach()
+            elif stays and self._jobs.release(job):
                 if preloads not in self._idle:  # Any other leaves when its link is closed.
                     self._idle[preloads] = pid, os.dup(link)
                 job.end()
@@ -72,14 +77,14 @@ class Spawners:
                 return idle[0], link.detach()
         link, far_end = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         with closing(link), closing(far_end):
-            if self._preloaded and preloads:
-                pid = self._preloaded.fork_spawner(link, far_end)
-            else:
-                pid = self._jobs.fork([far_end.fileno()] * 3, _serve_commands)
-            if not pid:
-                return None
-            link.sendmsg([request], rights)
-            return pid, link.detach()
+            if not (self._preloaded and preloads):
+                link.sendmsg([request], rights)
+                return self._jobs.fork([far_end.fileno()] * 3, _serve_commands), link.detach()
+            if pid := self._preloaded.fork_spawner(link, far_end):
+                with suppress(OSError):
+                    link.sendmsg([request], rights)
+                    return pid, link.detach()
+            return None
 
 
 def _serve_commands() -> None:

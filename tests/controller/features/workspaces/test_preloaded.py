@@ -82,6 +82,11 @@ def test_forks_run_at_once_end_with_their_children_and_survive_a_timeout(box):
     assert box.run(HOW).stdout == "fork\n"
 
 
+def test_what_a_fork_leaves_running_becomes_a_background_process(box):
+    assert box.run(f"{HOW}import subprocess; subprocess.Popen(['sleep', '3000'])").stdout == "fork\n"
+    assert ([each.running for each in box.processes()][-1], box.run(HOW).stdout) == (True, "fork\n")
+
+
 @pytest.mark.parametrize("signal", ["KILL", "STOP"])
 def test_scripts_still_run_when_a_job_has_killed_or_stopped_the_template(small, signal):
     small.run(f"kill -{signal} $(pgrep -P 1 | grep -vx $PPID)", language="bash")
