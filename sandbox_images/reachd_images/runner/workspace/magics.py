@@ -87,6 +87,7 @@ class IPythonSupport:
         vars(self._main).update(variables)
         vars(builtins).update(display=self._display, get_ipython=self.load)
         shell.set_hook("show_in_pager", lambda _, data, **__: print(data["text/plain"] if type(data) is dict else data))
+        shell.db = {}  # IPython's store between sessions needs another package, and `%cd` would warn of that.
         shell.display_pub.publish = lambda data, *_, **__: self._publish(data)
         shell.display_pub.clear_output = lambda *_, **__: None
         shell.display_formatter.format = self._format

@@ -102,7 +102,8 @@ def test_a_command_that_needs_memory_goes_before_a_larger_interpreter(reach):
 def test_a_job_that_forks_without_end_is_ended_and_the_workspace_goes_on(small, code):
     if background := small.run(code, timeout_s=1).background:
         assert not small.process(background).kill().running
-    assert small.exec(["ps", "-eo", "comm="]).stdout.split() == ["python3", "python3", "ps"]
+    # PID 1, the kept template and the spawner of `ps`.
+    assert small.exec(["ps", "-eo", "comm="]).stdout.split() == ["python3", "python3", "python3", "ps"]
 
 
 def test_at_the_process_limit_files_and_kill_still_work(small):

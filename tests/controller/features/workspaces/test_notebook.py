@@ -55,6 +55,8 @@ def test_the_usual_magics_work(data):
     assert data.eval("%%bash\necho $((6 * 7))").stdout == "42\n"
     assert data.eval("%%capture kept\nprint('quiet')").stdout + data.eval("kept.stdout").value == "'quiet\\n'"
     assert "Return the number of items" in data.eval("len?").stdout
+    moved = data.eval("%cd -q /tmp\n!pwd\n%cd -q /sandbox")
+    assert (moved.stdout, moved.stderr) == ("/tmp\n", "")
     assert data.eval("%pip --version").stdout.startswith("pip ")
     data.eval("%load_ext autoreload\n%autoreload 2\nimport tool")
     data.exec(["sh", "-c", "echo 'answer = 22' > tool.py; touch -d tomorrow tool.py"])
