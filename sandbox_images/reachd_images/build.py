@@ -104,8 +104,8 @@ class Builder:
         if not dockerfile.is_file():
             raise BuildError(f"The Dockerfile {dockerfile} does not exist.")
         self.ensure((on,))
-        context = {"path": str(dockerfile.absolute().parent), "dockerfile": dockerfile.name}
-        self._build(self._image(name), self._image(on), nocache=rebuild, **context)
+        folder = str(dockerfile.absolute().parent)
+        self._build(self._image(name), self._image(on), path=folder, dockerfile=dockerfile.name, nocache=rebuild)
         return self._image(name)
 
     def _build_recipe(
