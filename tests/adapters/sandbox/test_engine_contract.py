@@ -147,6 +147,12 @@ def test_a_workspace_has_files_jobs_an_interpreter_and_snapshots(reach, box, tmp
         assert later.files.read("copy/a") == content
 
 
+def test_a_workspaces_scripts_are_forks_of_the_template_also_after_a_timeout(box):
+    code = "print(open('/proc/self/cmdline').read().split('\\0')[1])"
+    assert (box.run(code).stdout, box.run("while True: pass", timeout_s=0.5).ended) == ("-c\n", "timeout")
+    assert box.run(code).stdout == "-c\n"
+
+
 def test_a_timeout_in_a_workspace_ends_that_job_and_its_children_alone(box):
     other = box.start(["sleep", "3002"])
     assert box.run("(setsid sleep 3001 &); sleep 3001", language="bash", timeout_s=1).ended == "timeout"

@@ -134,7 +134,7 @@ def test_a_cell_shows_no_figure_and_no_masked_column(agent):
 
 def test_a_display_keeps_only_its_masked_text(box):
     cell = box.eval("display({'text/plain': 'ann@' 'example.com', 'text/html': 'ann&#64;example.com'}, raw=True)")
-    assert (cell.displays, cell.displays_truncated) == ([{"text/plain": "[masked]"}], True)
+    assert (cell.displays, cell.displays_truncated) == ([{"text/plain": "[email]"}], True)
 
 
 def test_an_exempt_target_is_not_masked_and_the_doctor_says_so(site, agent):
