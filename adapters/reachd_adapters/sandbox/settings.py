@@ -62,7 +62,8 @@ class EngineSettings(FileModel):
 
     **Podman** is used with `kind: docker`, through its socket in `DOCKER_HOST`. Each container adds our syscall list
     to Podman's own from inside, which needs libseccomp on the controller's machine, and reads its limits from its
-    cgroup. The number of files is bounded only by memory. A profile cannot name a `runtime`. If `containers.conf` adds
+    cgroup. The number of files is bounded only by memory. If the runner itself is killed for lack of memory, Podman
+    does not say so, and the run fails with `sandbox_lost`. A profile cannot name a `runtime`. If `containers.conf` adds
     a volume or a device to every container, `host_files` is absent.
 
     **Rootless Docker and Podman** can limit memory, CPU time and processes only under cgroup v2 and systemd.

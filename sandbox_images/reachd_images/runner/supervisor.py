@@ -10,7 +10,7 @@ import signal
 import sys
 from typing import Any, NoReturn
 
-from reachd_images.runner import files, frames
+from reachd_images.runner import files, frames, kernel
 from reachd_images.runner.channels import Channels
 from reachd_images.runner.counters import Counters
 from reachd_images.runner.limits import Limits, ending
@@ -31,8 +31,9 @@ def serve(template: _socket.socket, settings: dict[str, Any]) -> NoReturn:
     try:
         Supervisor(wire, template, settings).serve()
     except Exception as error:
+        kernel.kill_all_others()
         wire.send(frames.FAILED, str(error).encode(errors="replace")[:1000])
-    os._exit(0)
+    wire.exit_when_closed()
 
 
 def _find_program(name: str) -> str | None:
@@ -70,7 +71,9 @@ class Supervisor:
         self._scrubber.scrub()
         hello = {"programs": list(self._programs)}
         self._wire.send(frames.HELLO, json.dumps(hello).encode())
-        while self._run(*self._receive()) and self._scrubber.scrub():
+        while self._run(*self._receive()):
+            if not self._scrubber.scrub():
+                raise RuntimeError("it could not be cleaned")
             self._wire.send(frames.CLEAN)
 
     def _receive(self) -> tuple[dict[str, Any], bytes, set[str]]:

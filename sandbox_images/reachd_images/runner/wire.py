@@ -8,6 +8,7 @@ import select
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from typing import NoReturn
 
 from reachd_images.runner import frames
 
@@ -54,6 +55,15 @@ class Wire:
         self.flush()
         while self._unsent:
             self.wait(self.silence_s)
+
+    def exit_when_closed(self) -> NoReturn:
+        """Discard all input until the controller closes the stream or falls silent, and then exit.
+
+        If a container exits with input unread, Podman drops the output that it has not passed on yet.
+        """
+        while select.select([_IN], [], [], self.silence_s)[0] and os.read(_IN, frames.CHUNK_BYTES):
+            pass
+        os._exit(0)
 
     def flush(self) -> None:
         """Write as much of the queue as can be written without blocking."""
