@@ -28,3 +28,9 @@ def test_run_does_not_read_an_endless_input_into_memory():
 def test_help_shows_no_value_after_a_switch(words):
     shown = reach(*words, "--help").out
     assert ("--help" in shown, "bool" in shown) == (True, False)
+
+
+def test_an_env_file_to_which_powershell_has_added_utf_16_is_refused(tmp_path):
+    (tmp_path / "a.env").write_bytes(b"REACH_TOKEN=abc\n" + "REACH_TLS=1\r\n".encode("utf-16-le"))
+    done = reach("actions", "-E", tmp_path / "a.env")
+    assert (done.returncode, "Save it as UTF-8" in done.err) == (1, True)
