@@ -1,4 +1,4 @@
-"""Runs real PostgreSQL, MariaDB, Redis and MinIO servers on loopback, and wraps a SQLite file, with full access."""
+"""Runs real PostgreSQL, PgBouncer, MariaDB, Redis and MinIO servers on loopback, and wraps a SQLite file."""
 
 import os
 import shutil
@@ -159,6 +159,29 @@ class Postgres(_SqlServer):
 
     def hang_up(self, number):
         self.sql(f"SELECT pg_terminate_backend({number})")
+
+
+class PgBouncer(_Server):
+    """PgBouncer in front of a `Postgres`. It resets a session after each use, so that nothing can rest on one."""
+
+    def __init__(self, server, mode="transaction"):
+        self._server, self._mode = server, mode
+
+    def command(self):
+        (self.folder / "users").write_text(f'"owner" "{PASSWORD}"\n', "utf-8")
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = users\npool_mode = {self._mode}\ndefault_pool_size = 4\n"
+            "server_reset_query_always = 1\nserver_round_robin = 1\nignore_startup_parameters = options\n"
+        )
+        return [_program("pgbouncer"), "pgbouncer.ini"]
+
+    def ping(self):
+        socket.create_connection(("127.0.0.1", self.port)).close()
+
+    def new_store(self):
+        return self._server.new_store().replace(f":{self._server.port}/", f":{self.port}/")
 
 
 class MariaDb(_SqlServer):

@@ -1,4 +1,8 @@
-"""The store as a PostgreSQL database. Writers take turns under one lock, because the chain has one end."""
+"""The store as a PostgreSQL database. Writers take turns under one lock, because the chain has one end.
+
+A pooler such as PgBouncer may run each transaction in another session of the server. So every setting and lock here is
+made inside the transaction that needs it, and lasts no longer.
+"""
 
 import math
 import re
@@ -25,9 +29,9 @@ _DEFAULTS |= {"keepalives_idle": 10, "keepalives_interval": 2}
 _LOCK = "SET LOCAL lock_timeout = '10s'; SELECT pg_advisory_xact_lock(7420, hashtext(current_schema()))"
 # The server takes the lock back from a controller that freezes with it.
 _IDLE_TIMEOUTS = "SET LOCAL idle_in_transaction_session_timeout = '4s'; SET LOCAL tcp_user_timeout = '4s'"
-_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-_DURABLE = "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+_DURABLE = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+_WRITE = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_DURABLE}"
 _ROWS_AT_ONCE = 64
 _MALFORMED = (
     "The store's URL is malformed. Write postgresql://USER@HOST:PORT/DATABASE, with the password in PGPASSWORD."
@@ -56,14 +60,28 @@ class Postgres(Database):
 
     def _connect(self) -> psycopg.Connection[Any]:
         connection = psycopg.connect(autocommit=True, **self._parameters)
-        if connection.info.parameter_status("server_encoding") != "UTF8":
+        try:
+            self._set_up(connection)
+        except BaseException:
             connection.close()
+            raise
+        return connection
+
+    def _set_up(self, connection: psycopg.Connection[Any]) -> None:
+        if connection.info.parameter_status("server_encoding") != "UTF8":
             raise SetupError(f"The store {self} must be a database that was created with ENCODING 'UTF8'.")
-        connection.prepared_max = 256
+        # A pooler gives its client a process id of its own making.
+        if connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
+            connection.prepared_max = 256
+        elif connection.info.options:
+            raise SetupError(
+                f"The store {self} is behind a pooler, which may drop `options` and PGOPTIONS. "
+                "Remove them, and make those settings with ALTER ROLE ... SET."
+            )
+        else:
+            connection.prepare_threshold = None  # A prepared statement belongs to one session.
         connection.adapters.register_dumper(str, _TextDumper)
         connection.adapters.register_loader("text", _TextLoader)
-        connection.execute(_DURABLE)
-        return connection
 
     def writing(self) -> AbstractContextManager[Connection]:
         return self._transaction(f"{_WRITE}; {_IDLE_TIMEOUTS}; {_LOCK}", _TIMEOUT_S)
