@@ -40,7 +40,7 @@ kind: Role
 metadata: {name: run-sandboxes, namespace: reach-sandboxes}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, delete]}
-  - {apiGroups: [""], resources: [pods/attach], verbs: [get, create]}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

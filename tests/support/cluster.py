@@ -8,6 +8,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,7 @@ from pathlib import Path
 import docker
 
 from tests.support.certificates import Authority
-from tests.support.cluster_node import API_PORT, NODE, PAUSE_IMAGE, PODS
+from tests.support.cluster_node import API_PORT, API_SERVICE, NODE, PAUSE_IMAGE, PODS
 from tests.support.installation import ROOT, clean_environment
 from tests.support.machine import AS_ROOT
 from tests.support.relay import Relay
@@ -29,12 +30,14 @@ _USERS = {"admin": "admin,1,system:masters", "controller": "system:serviceaccoun
 class Cluster(ExitStack):
     """A Kubernetes cluster with these images loaded.
 
-    The controller reaches its API through `relay`, which a test can cut.
+    The controller reaches its API through `relay`, which a test can cut. With `has_manager` it also runs
+    deployments and service accounts.
     """
 
-    def __init__(self, image, *more_images):
+    def __init__(self, image, *more_images, has_manager=False):
         super().__init__()
         self._images = [image, *more_images]
+        self._options = ["manager"] if has_manager else []
         self._path = os.pathsep.join(filter(None, [os.environ.get("KUBERNETES_BIN"), os.environ["PATH"]]))
 
     def __enter__(self):
@@ -57,7 +60,7 @@ class Cluster(ExitStack):
 
     def _write_credentials(self):
         authority, tokens = Authority(self._folder), {user: secrets.token_hex() for user in _USERS}
-        authority.issue("localhost", NODE)
+        authority.issue("localhost", NODE, API_SERVICE)
         self.ca = authority.path
         (self._folder / "tokens").write_text("".join(f"{tokens[user]},{rest}\n" for user, rest in _USERS.items()))
         for name, user, port in (
@@ -84,7 +87,7 @@ class Cluster(ExitStack):
         node = ["env", f"PATH={self._path}:/usr/sbin", f"PYTHONPATH={ROOT}", sys.executable, "-m"]
         with (self._folder / "node.log").open("w") as log:
             self._node = subprocess.Popen(
-                [*AS_ROOT, *apart, *node, "tests.support.cluster_node", self._folder],
+                [*AS_ROOT, *apart, *node, "tests.support.cluster_node", self._folder, *self._options],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -99,8 +102,28 @@ class Cluster(ExitStack):
 
     def enforce_policies(self, enforce=True):
         rule = f"priority 20 from {PODS} to {PODS} prohibit"
-        print(f"ip rule {'add' if enforce else 'del'} {rule}", file=self._node.stdin, flush=True)
+        self.on_node(f"ip rule {'add' if enforce else 'del'} {rule}")
+
+    def open_between_pods(self, port):
+        for end in ("sport", "dport"):
+            self.on_node(f"ip rule add priority 15 ipproto tcp {end} {port} lookup main")
+
+    def on_node(self, command):
+        print(command, file=self._node.stdin, flush=True)
         assert self._node.stdout.readline() == "done\n", self.logs()
+
+    def offer(self, port):
+        """Let pods reach this loopback port of the test's machine, and return the address that they use."""
+        listener = socket.create_server(str(path := self._folder / f"{port}.socket"), family=socket.AF_UNIX)
+        self.enter_context(Relay.to_port(port, listener))
+        self.on_node(f"listen {NODE} {port} {path}")
+        return f"{NODE}:{port}"
+
+    def reach(self, pod, port):
+        """Return an address on loopback that leads to this port of a pod."""
+        path = self._folder / f"{secrets.token_hex(4)}.socket"
+        self.on_node(f"connect {path} {pod['status']['podIP']} {port}")
+        return f"localhost:{self.enter_context(Relay.to_path(path)).port}"
 
     def kubectl(self, *words, stdin=""):
         program = [shutil.which("kubectl", path=self._path), f"--cache-dir={self._folder / 'cache'}"]
@@ -109,13 +132,14 @@ class Cluster(ExitStack):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def log_of(self, pod):
-        """Return the bytes that the node has written to the pod's container log."""
+    def logs_of(self, pod):
+        """Return the bytes of the log file that the node keeps for each of the pod's containers, by name."""
         # Under sudo, the node's mounts are those of sudo's child.
         newest = ["pgrep", "--newest", "--full", f"tests.support.cluster_node {self._folder}"]
         pid = int(subprocess.run(newest, capture_output=True, check=True).stdout)
-        logs = f"/proc/{pid}/root/var/log/pods/*_{pod['metadata']['name']}_*/*/*.log"
-        return subprocess.run([*AS_ROOT, "sh", "-c", f"cat {logs}"], capture_output=True).stdout
+        logs = f"/proc/{pid}/root/var/log/pods/*_{pod['metadata']['name']}_*"
+        names = [container["name"] for container in pod["spec"]["containers"]]
+        return {name: subprocess.check_output([*AS_ROOT, "sh", "-c", f"cat {logs}/{name}/*.log"]) for name in names}
 
     def pods(self, profile=None):
         found = json.loads(self.kubectl("get", "--raw", f"/api/v1/namespaces/{NAMESPACE}/pods"))["items"]

@@ -1,6 +1,7 @@
 """This script is PID 1 of the test cluster's namespaces.
 
-It prints `ready`, runs each line of its input as a command, and shuts the cluster down when the input closes.
+It prints `ready`, runs each line of its input as a command, and shuts the cluster down when the input closes. The
+commands `listen` and `connect` relay between the node's network and a Unix socket, which the tests can reach.
 """
 
 import json
@@ -8,12 +9,14 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.support.relay import Relay
 from tests.support.waiting import until
 
 API_PORT, NODE, PODS = 6443, "192.0.2.1", "198.51.100.0/24"
+API_SERVICE = "203.0.113.1"
 PAUSE_IMAGE = "reachd-test-pause:latest"
 # The kubelet would change these for the whole machine.
 _SYSCTLS = ["vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops"]
@@ -77,10 +80,11 @@ def isolate_node():
     socket.sethostname("node")
     for line in ("link set lo up", "link add node type bridge", f"address add {NODE}/32 dev node", "link set node up"):
         run(f"ip {line}")
+    run(f"ip address add {API_SERVICE}/32 dev node")
     run("ip rule add priority 10 iif lo lookup main")  # No policy keeps the kubelet's probes from a pod.
 
 
-def start_all(folder):
+def start_all(folder, has_manager):
     Path("cni").mkdir()
     Path("cni/pods.conflist").write_text(json.dumps(_NETWORK))
     Path("containerd.toml").write_text(_CONTAINERD.format(folder=folder))
@@ -92,13 +96,20 @@ def start_all(folder):
         " --tls-cert-file localhost.certificate --tls-private-key-file localhost.key --token-auth-file tokens"
         " --authorization-mode RBAC --kubelet-preferred-address-types InternalIP --service-account-issuer node"
         " --service-account-key-file localhost.certificate --service-account-signing-key-file localhost.key"
-        " --service-cluster-ip-range 203.0.113.0/24 --disable-admission-plugins ServiceAccount,TaintNodesByCondition"
+        " --service-cluster-ip-range 203.0.113.0/24 --disable-admission-plugins TaintNodesByCondition"
+        + ("" if has_manager else ",ServiceAccount")
     )
     until(lambda: os.path.exists("/run/containerd/containerd.sock"))
     run("ctr -n k8s.io images import images.tar")
     kubectl = "kubectl --kubeconfig node.kubeconfig --cache-dir /run/cache"
     until(lambda: succeeds(f"{kubectl} get --raw /readyz"), 120)
     start("kube-scheduler --kubeconfig node.kubeconfig --leader-elect=false --secure-port 0")
+    if has_manager:
+        start(
+            "kube-controller-manager --kubeconfig node.kubeconfig --leader-elect=false --secure-port 0"
+            " --root-ca-file authority.certificate"
+            " --controllers deployment,replicaset,serviceaccount,root-ca-cert-publisher"
+        )
     start(f"kubelet --config kubelet.json --kubeconfig node.kubeconfig --node-ip {NODE}")
     until(lambda: succeeds(f"{kubectl} get nodes", " Ready"), 120)
 
@@ -110,15 +121,36 @@ def remove_containers():
         subprocess.run(["ctr", "-n", "k8s.io", "tasks", "delete", "--force", *tasks.split()], stdout=sys.stderr)
 
 
+def listen(address, port, path):
+    """Return a relay from an address of the node to a Unix socket."""
+    return Relay.to_path(path, socket.create_server((address, int(port))))
+
+
+def connect(path, address, port):
+    """Return a relay from a new Unix socket to an address in the cluster."""
+    listener = socket.create_server(path, family=socket.AF_UNIX)
+    os.chmod(path, 0o666)
+
+    def to_address():
+        (far := socket.create_connection((address, int(port)), 5)).settimeout(None)
+        return far
+
+    return Relay(to_address, listener)
+
+
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
     isolate_node()
-    start_all(sys.argv[1])
-    listener = socket.create_server("api.socket", family=socket.AF_UNIX)
-    os.chmod("api.socket", 0o666)
-    with Relay(lambda: socket.create_connection(("127.0.0.1", API_PORT)), listener):
+    start_all(sys.argv[1], "manager" in sys.argv[2:])
+    with ExitStack() as relays:
+        relays.enter_context(connect("api.socket", "127.0.0.1", API_PORT))
+        relays.enter_context(listen(API_SERVICE, 443, "api.socket"))  # There is no service proxy.
         print("ready", flush=True)
         for command in sys.stdin:
-            run(command)
+            name, *words = command.split()
+            if relay := {"listen": listen, "connect": connect}.get(name):
+                relays.enter_context(relay(*words))
+            else:
+                run(command)
             print("done", flush=True)
     remove_containers()

@@ -17,7 +17,7 @@ class Relay:
         self._cut_trigger, self._sent = None, {}
 
     @classmethod
-    def to_path(cls, path):
+    def to_path(cls, path, listener=None):
         def connect():
             far = socket.socket(socket.AF_UNIX)
             try:
@@ -27,11 +27,11 @@ class Relay:
                 raise
             return far
 
-        return cls(connect)
+        return cls(connect, listener)
 
     @classmethod
-    def to_port(cls, port):
-        return cls(lambda: socket.create_connection(("127.0.0.1", port)))
+    def to_port(cls, port, listener=None):
+        return cls(lambda: socket.create_connection(("127.0.0.1", port)), listener)
 
     @property
     def port(self):

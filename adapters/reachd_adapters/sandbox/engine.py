@@ -57,8 +57,6 @@ class Traits:
     reasons: Mapping[IsolationControl, str] = field(default_factory=dict)
     limits_file_count: bool = False
     """Whether each writable mount holds a fixed number of files. Otherwise only the memory limit bounds them."""
-    logs_output: bool = False
-    """Whether the engine copies the sandbox's output to a log, so that it must be encrypted."""
 
     @classmethod
     def enforced_except(cls, weak: Sequence[Weakness], kernel: str, *, survives_out_of_memory: bool) -> Self:

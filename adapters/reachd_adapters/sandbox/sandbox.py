@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
@@ -25,7 +24,7 @@ from reachd_adapters.sandbox.engine import (
 from reachd_adapters.sandbox.profile import LANGUAGES, MIB, WORKDIR, IsolationControl, Profile
 from reachd_adapters.sandbox.report import Done, Ending, Report
 from reachd_images import bundle, seccomp
-from reachd_images.runner import cipher, frames
+from reachd_images.runner import frames
 
 SILENCE_S = 20.0  # A runner that receives nothing for this long exits, unless its profile has a long `grace_s`.
 _WORKSPACE_SILENCE_S, _WORKSPACE_PING_S = 120.0, 15.0  # A workspace has more to lose, and may be one of many.
@@ -52,7 +51,6 @@ class Sandbox:
         self._ping_s = self._pinged_at = 0.0
         self._process: Process | None = None
         self._decoder = frames.Decoder()
-        self._cipher: cipher.StreamCipher | None = None
         self._programs: list[str] = []
         self._report: Report | None = None
         self._expected = [frames.HELLO]
@@ -70,9 +68,7 @@ class Sandbox:
         require_controls(self._name, self.profile, traits)
         # Without the syscall list, a job could leave something that a scrub does not find.
         self._may_be_reused = self.profile.reuse == "caller" and IsolationControl.SYSCALLS not in traits.weak
-        output_key = os.urandom(cipher.KEY_BYTES) if traits.logs_output else b""
-        self._cipher = cipher.StreamCipher(output_key) if output_key else None
-        self._write(bundle.pack(_runner_settings(self.profile) | {"output_key": output_key}))
+        self._write(bundle.pack(_runner_settings(self.profile)))
         try:
             hello = await self._receive(frames.HELLO, self.profile.start_timeout_s)
             self._programs = _Hello.model_validate_json(hello).programs
@@ -200,7 +196,7 @@ class Sandbox:
     def data_received(self, data: bytes) -> None:
         if not self.alive:
             return
-        self._decoder.feed(self._cipher.apply(data) if self._cipher else data)
+        self._decoder.feed(data)
         try:
             while self.alive and (frame := self._decoder.pop()):
                 self._accept(*frame)

@@ -106,8 +106,8 @@ class EngineSettings(FileModel):
       not read.
     - Most network plugins let a pod reach its own node whatever the policy, and the canary does not test that. Give
       sandboxes nodes of their own, with no service or metadata address that trusts its callers.
-    - A node writes a pod's output to its container log, so the runner encrypts it, with a key that is stored nowhere.
-      Keep the namespace out of log collection to save its space.
+    - Nothing that a sandbox prints reaches the node's container log. The controller speaks to it over an exec stream,
+      which a second container of the pod, `relay`, hands to it. That reserves 16 MiB more, with a limit of 64.
     - `processes` is an rlimit, so no run ends as `process_limit`. The number of files is bounded only by memory.
     - Under cgroup v2 the kubelet kills a whole container that runs out of memory, and a workspace is lost, unless it
       has `singleProcessOOMKill` (1.32 or later).

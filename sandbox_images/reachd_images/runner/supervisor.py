@@ -27,7 +27,7 @@ _START_UP_VARIABLES = (
 
 def serve(template: _socket.socket, settings: dict[str, Any]) -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # The kernel keeps unhandled signals away from PID 1.
-    wire = Wire(settings["silence_s"], settings["output_key"])
+    wire = Wire(settings["silence_s"])
     try:
         Supervisor(wire, template, settings).serve()
     except Exception as error:

@@ -19,14 +19,8 @@ _SET_PIPE_SIZE = 1031
 class Wire:
     """The stream to the controller, and a `select` loop with callbacks and timers."""
 
-    def __init__(self, silence_s: float, output_key: bytes) -> None:
-        """Set the stream up. With an `output_key`, all that is sent is encrypted."""
+    def __init__(self, silence_s: float) -> None:
         self.silence_s = silence_s
-        self._encrypt: Callable[[bytes], bytes] = bytes
-        if output_key:
-            from reachd_images.runner.cipher import StreamCipher  # It loads OpenSSL, which other sandboxes are spared.
-
-            self._encrypt = StreamCipher(output_key).apply
         self.frame_handlers: dict[bytes, Callable[[bytes, bytes], None]] = {frames.PING: lambda kind, payload: None}
         """The handlers for the kinds of frame that may come at any time."""
         self.readers: dict[int, Callable[[], None]] = {}
@@ -46,7 +40,7 @@ class Wire:
 
     def queue(self, encoded: Iterable[bytes]) -> None:
         for frame in encoded:
-            self._unsent += self._encrypt(frame)
+            self._unsent += frame
 
     def send(self, kind: bytes, payload: bytes = b"") -> None:
         """Send this frame and all that is queued."""

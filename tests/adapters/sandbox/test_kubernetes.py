@@ -43,8 +43,13 @@ def test_the_nodes_log_of_a_pod_holds_no_result(cluster, tmp_path):
         result = reach.run("print('payroll ' * 9999); open('a', 'w').write('payroll ' * 99999)", collect=["a"])
         assert (result.stdout, result.files["a"]) == ("payroll " * 9999 + "\n", b"payroll " * 99999)
         (pod,) = cluster.pods("python")
-        log = until(lambda: len(found := cluster.log_of(pod)) > 800_000 and found)
-        assert b"payroll" not in log
+        assert reach.run("import sys; sys.exit('payroll')").stderr == "payroll\n"
+
+        # What the container does print is logged, after anything that it had printed before.
+        marker = "open('/proc/1/fd/1', 'w').write('marker\\n')"
+        cluster.kubectl("exec", "-n", NAMESPACE, pod["metadata"]["name"], "-c", "relay", "--", "python3", "-c", marker)
+        logs = until(lambda: (found := cluster.logs_of(pod))["relay"] and found)
+        assert (logs["sandbox"], logs["relay"].partition(b" ")[2]) == (b"", b"stdout F marker\n")
 
 
 def test_a_policy_that_nothing_enforces_is_found_and_nothing_runs_until_that_is_waived(cluster, tmp_path):

@@ -3,7 +3,7 @@
 import asyncio
 import importlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -64,16 +64,18 @@ class Cluster:
             raise kind("engine_refused", f"The cluster refused: {answer.get('message') or response.reason}")
         return answer
 
-    async def attach(self, pod: str) -> aiohttp.ClientWebSocketResponse:
+    async def execute(self, pod: str, container: str, command: Sequence[str]) -> aiohttp.ClientWebSocketResponse:
+        """Start a command in a running container, and return the socket that carries its standard streams."""
+        query = [*_STREAMS.items(), ("container", container), *(("command", word) for word in command)]
         async with self._reaching() as (session, host, options):
-            url, protocols = f"{host}{self.pods}/{pod}/attach", ["v4.channel.k8s.io"]
+            url, protocols = f"{host}{self.pods}/{pod}/exec", ["v4.channel.k8s.io"]
             try:
                 socket: aiohttp.ClientWebSocketResponse = await session.ws_connect(
-                    url, params=_STREAMS, protocols=protocols, heartbeat=_HEARTBEAT_S, **options
+                    url, params=query, protocols=protocols, heartbeat=_HEARTBEAT_S, **options
                 )
             except aiohttp.WSServerHandshakeError as error:
-                remedy = " Grant get and create on pods/attach." if error.status == 403 else ""
-                message = f"The cluster answered {error.status} to an attach.{remedy}"
+                remedy = " Grant get and create on pods/exec." if error.status == 403 else ""
+                message = f"The cluster answered {error.status} to an exec.{remedy}"
                 raise SandboxFailure("engine_refused", message) from error
             return socket
 

@@ -9,12 +9,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from reachd_adapters.sandbox.engine import PROFILE_LABEL
+from reachd_adapters.sandbox.kubernetes import relay
 from reachd_adapters.sandbox.profile import RLIMITS, Profile
 from reachd_adapters.sandbox.settings import EngineSettings
 from reachd_images import bundle
 
 _FIRST_UID = _UIDS = 10**9
+_RELAY_UID = _FIRST_UID - 1
 _CPU_RESERVED = 0.1  # Of the limit. Most sandboxes are waiting.
+_RELAY_RESOURCES = {"limits": {"memory": "64Mi", "cpu": "500m"}, "requests": {"memory": "16Mi", "cpu": "1m"}}
+_UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": True}
 
 
 def pod(name: str, profile: Profile, settings: EngineSettings, labels: Mapping[str, str]) -> dict[str, Any]:
@@ -27,18 +31,11 @@ def pod(name: str, profile: Profile, settings: EngineSettings, labels: Mapping[s
         "name": "sandbox",
         "image": profile.image,
         "imagePullPolicy": "IfNotPresent",
-        "command": list(bundle.COMMAND),
+        "command": [*relay.RECEIVE, *bundle.COMMAND],
         "workingDir": "/",
         "env": [{"name": key, "value": value} for key, value in (profile.environment | {"USER": "nobody"}).items()],
-        # Stdin closes with the controller's connection, and the runner exits.
-        "stdin": True,
-        "stdinOnce": True,
         "terminationMessagePath": "/root/.ending",  # Anyone who can reach this file can write to the node's disk.
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-        },
+        "securityContext": _UNPRIVILEGED,
         "resources": {
             "limits": {"memory": memory, "cpu": f"{millicores}m"},
             "requests": {"memory": memory, "cpu": f"{round(millicores * _CPU_RESERVED)}m"},
@@ -48,10 +45,18 @@ def pod(name: str, profile: Profile, settings: EngineSettings, labels: Mapping[s
             for index, (path, _, is_masked) in enumerate(mounts)
         ],
     }
+    relay_container = {
+        **{key: container[key] for key in ("image", "imagePullPolicy", "workingDir", "env", "terminationMessagePath")},
+        "name": relay.CONTAINER,
+        "command": list(relay.WAIT),
+        # Its processes must not count against the sandbox's rlimit.
+        "securityContext": _UNPRIVILEGED | {"runAsUser": _RELAY_UID, "runAsGroup": _RELAY_UID},
+        "resources": _RELAY_RESOURCES,
+    }
     return {
         "metadata": {"generateName": "reach-", "labels": dict(labels), "annotations": {PROFILE_LABEL: name}},
         "spec": {
-            "containers": [container],
+            "containers": [container, relay_container],
             "runtimeClassName": profile.runtime,
             "nodeSelector": settings.node_selector,
             "imagePullSecrets": [{"name": secret} for secret in settings.pull_secrets],

@@ -9,7 +9,6 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 
 from reachd_adapters.contract import Check
@@ -91,7 +90,7 @@ class Kubernetes:
         found = read_findings(await pod.ask(bundle.pack_prelude(instructions)), profile)
         if canary and await self._live_canary(profile.image) is not canary:
             raise SandboxFailure("sandbox_broken", "The pod that tests the network policy was lost during the test.")
-        return replace(survey.traits_of(found, profile, policies), logs_output=True)
+        return survey.traits_of(found, profile, policies)
 
     async def _live_canary(self, image: str) -> Pod:
         async with self._canary_in_use:

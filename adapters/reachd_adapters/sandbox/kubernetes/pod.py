@@ -1,4 +1,4 @@
-"""Manages one pod: its wait for a node, its attach stream, and its end."""
+"""Manages one pod: its wait for a node, its exec stream, and its end."""
 
 import asyncio
 import itertools
@@ -9,6 +9,7 @@ from typing import Any
 import aiohttp
 
 from reachd_adapters.sandbox.engine import STDERR_TAIL_BYTES, ExitInfo, Listener, SandboxFailure, Traits
+from reachd_adapters.sandbox.kubernetes import relay
 from reachd_adapters.sandbox.kubernetes.cluster import Cluster, Gone
 
 _STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
@@ -41,7 +42,7 @@ class Pod:
         give_up_at = time.monotonic() + schedule_s
         for pause_s in itertools.chain(_POLL_S, itertools.repeat(_SLOWEST_POLL_S)):
             status = (await self._cluster.call("GET", f"{self._cluster.pods}/{self._name}"))["status"]
-            if "running" in _state(status) and status.get("podIP"):
+            if "running" in _state(status) and "running" in _state(status, relay.CONTAINER) and status.get("podIP"):
                 break
             _raise_if_failed(status)
             if time.monotonic() > give_up_at:
@@ -51,7 +52,8 @@ class Pod:
                 raise SandboxFailure("engine_refused", message)
             await asyncio.sleep(pause_s)
         self.address = status["podIP"]
-        self._streaming = asyncio.create_task(self._stream(await self._cluster.attach(self._name)))
+        socket = await self._cluster.execute(self._name, relay.CONTAINER, relay.CONNECT)
+        self._streaming = asyncio.create_task(self._stream(socket))
 
     async def _stream(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         sending = asyncio.create_task(self._send(socket))
@@ -141,16 +143,16 @@ async def remove(cluster: Cluster, name: str) -> bool:
     return True
 
 
-def _state(status: dict[str, Any]) -> dict[str, Any]:
+def _state(status: dict[str, Any], container: str = "sandbox") -> dict[str, Any]:
     containers = status.get("containerStatuses") or ()
-    return next((each.get("state", {}) for each in containers if each["name"] == "sandbox"), {})
+    return next((each.get("state", {}) for each in containers if each["name"] == container), {})
 
 
 def _status_message(status: dict[str, Any]) -> str:
     conditions = [
         each for each in status.get("conditions") or () if each["type"] in ("PodScheduled", "DisruptionTarget")
     ]
-    accounts = [status, *conditions, *_state(status).values()]
+    accounts = [status, *conditions, *_state(status).values(), *_state(status, relay.CONTAINER).values()]
     return next(filter(None, (each.get(key) for key in ("message", "reason") for each in accounts)), "")[:1000]
 
 
