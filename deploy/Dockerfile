@@ -28,12 +28,11 @@ CMD ["run"]
 FROM source AS controller-packages
 ARG PIP_INDEX_URL PIP_FIND_LINKS PIP_NO_INDEX
 ARG EXTRAS=kubernetes,mysql,postgres,redis,s3
-RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[${EXTRAS}]"
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[${EXTRAS}]" \
+ && install -m 644 /source/deploy/supervise.py /opt/reach
 
 FROM runtime AS controller
 COPY --from=controller-packages /opt/reach /opt/reach
-COPY --from=controller-packages /source/deploy/supervise.py /opt/reach/supervise.py
-RUN chmod 644 /opt/reach/supervise.py
 USER 10001:10001
 ENTRYPOINT ["tini", "--", "python3", "-I", "/opt/reach/supervise.py", "reach"]
 CMD ["serve", "--json"]

@@ -308,7 +308,9 @@ class Context:
     folder: Path = Path()
     """The folder of the configuration. Paths in settings are relative to it."""
     state: Path = Path("state")
-    """The folder for data that must last. All of an installation's controllers share it."""
+    """The folder for data that must last. All of an installation's controllers share it, unless they have no shared
+    folder. Then only an adapter whose `stored_paths` is empty is loaded, and this folder is for its caches.
+    """
     secrets: Secrets = field(default_factory=_NoSecrets)
     """Gives the values of the secrets that a target lists in `Target.secrets`."""
     private_paths: Sequence[Path] = ()

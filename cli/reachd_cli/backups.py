@@ -1,4 +1,4 @@
-"""Implements `reach backup`, `reach restore` and `reach move-store`."""
+"""Implements `reach backup`, `reach restore`, `reach move-store` and `reach move-state`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -62,8 +62,8 @@ def restore(
     """Restore a backup while no controller runs. Exits 1 if a key or a file that it needs is missing.
 
     It restores to the SQLite file or PostgreSQL database that `store` names, and leaves FILE as it is. It refuses while
-    a controller runs, and no controller starts during a restore. The `state` folder needs room for twice the backup's
-    size meanwhile, and the store's disk for one more copy.
+    a controller runs, and no controller with the same `state` folder starts during a restore. That folder needs room
+    for twice the backup's size meanwhile, and the store's disk for one more copy.
 
     Without `--replace`, it refuses a store that holds anything, or a damaged SQLite file, and changes nothing. It keeps
     notes that differ from the backup's, and names their files. It also keeps the notes of callers that have none in the
@@ -141,6 +141,30 @@ def move_store(
         print_json(moved)
     else:
         print(f"Moved {moved['rows']:,} rows to {moved['store']}, chain intact. {config} now names it.")
+
+
+def move_state(config: Config = Path("reach.yaml"), as_json: AsJson = False) -> None:
+    """Move all that must last out of the `state` folder, so that controllers need not share one.
+
+    Stop every controller, set `keys` and `storage.s3`, and run this where the folder is. The store must be PostgreSQL.
+    It copies the keys to the `keys` folder, and moves blobs and snapshots to the bucket, and notes and unrecorded stops
+    to the store. Nothing is halted, and tokens, waiting tasks and edges go on as they were.
+
+    The store changes in one commit, and no file is deleted before that, so you can repeat a move that has failed. If a
+    blob or a snapshot is in neither place, it moves the rest, names what is missing, and exits 1.
+    """
+    from reachd_controller.app.backups import moving_state
+    from reachd_controller.app.backups.unpacking import some_of
+
+    moved = moving_state.move(config)
+    if as_json:
+        print_json(moved)
+    else:
+        print(f"Moved {moved['objects']:,} blobs and snapshots to {moved['storage']}.")
+        print(f"Moved {moved['note_files']:,} files of notes to {moved['store']}.")
+        print(f"Give every controller a copy of {moved['keys']}.")
+    if moved["missing"]:
+        raise CommandError(f"These were neither in the folder nor in the bucket: {some_of(moved['missing'])}.")
 
 
 def _print_files(counts: Mapping[str, int]) -> None:

@@ -26,6 +26,7 @@ from reachd_cli import (
     images,
     importing,
     install,
+    keys,
     mcp,
     policy,
     retention,
@@ -73,6 +74,7 @@ for panel, commands in {
         backups.backup,
         backups.restore,
         backups.move_store,
+        backups.move_state,
         retention.purge,
     ],
 }.items():
@@ -90,6 +92,7 @@ app.add_typer(triggers.app, name="triggers", rich_help_panel="Work")
 app.add_typer(tasks.app, name="tasks", rich_help_panel="Work")
 app.add_typer(schedules.app, name="schedules", rich_help_panel="Work")
 app.add_typer(tokens.app, name="tokens", rich_help_panel="Oversee")
+app.add_typer(keys.app, name="keys", rich_help_panel="Oversee")
 app.add_typer(policy.app, name="policy", rich_help_panel="Oversee")
 app.add_typer(audit.app, name="audit", rich_help_panel="Oversee")
 app.add_typer(calls.catalog, name="catalog", rich_help_panel="Oversee")

@@ -1,4 +1,5 @@
-# Two controllers. Apply sandboxes.yaml first: it has their namespace and their rights. See docs/guides/deploy.md.
+# Two controllers, which share no volume. Apply sandboxes.yaml first: it has their namespace and their rights.
+# See docs/guides/deploy.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: controller, namespace: reach}
@@ -25,6 +26,7 @@ spec:
           image: registry.example/reachd-controller:0.1.0
           env:
             - {name: PGPASSWORD, valueFrom: {secretKeyRef: {name: store, key: password}}}
+            - {name: S3_SECRET_KEY, valueFrom: {secretKeyRef: {name: storage, key: secret-key}}}
           ports:
             - {name: grpc, containerPort: 7420}
             - {name: http, containerPort: 7421}
@@ -43,20 +45,15 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/reach, readOnly: true}
             - {name: tls, mountPath: /etc/reach-tls, readOnly: true}
+            - {name: keys, mountPath: /etc/reach-keys, readOnly: true}
             - {name: state, mountPath: /var/lib/reach}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: config}}
         - {name: tls, secret: {secretName: tls, defaultMode: 0440}}
-        - {name: state, persistentVolumeClaim: {claimName: state}}
+        - {name: keys, secret: {secretName: keys, defaultMode: 0440}}
+        - {name: state, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
----
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata: {name: state, namespace: reach}
-spec:
-  accessModes: [ReadWriteMany]
-  resources: {requests: {storage: 25Gi}}
 ---
 apiVersion: v1
 kind: Service

@@ -11,7 +11,7 @@ class Controllers(ExitStack):
     """A group of controllers that are configured like `site`.
 
     The first is the leader, unless others are already running; `beside` is the number of those. Each one reaches the
-    store through its `store_relay`.
+    store through its `store_relay`. If the site has `keys`, each has a `state` folder of its own.
     """
 
     def __init__(self, site, server, count=2, beside=0):
@@ -24,7 +24,8 @@ class Controllers(ExitStack):
             for number in range(self._count):
                 store_relay = stack.enter_context(Relay.to_port(self._server.port))
                 url = self.site.config["store"].replace(f":{self._server.port}/", f":{store_relay.port}/")
-                self.all.append(each := self.site.another(f"controller-{number}", store=url))
+                own = {"state": f"state-{number}"} if self.site.config.get("keys") else {}
+                self.all.append(each := self.site.another(f"controller-{number}", store=url, **own))
                 each.store_relay = store_relay
                 stack.callback(lambda each=each: each.process and each.kill())
                 each.start()

@@ -134,3 +134,11 @@ class Counter(Adapter[Settings]):
     def _add(self, key):
         with Path(self.settings.folder, "effects").open("a") as file:
             file.write(f"{key}\n")
+
+
+class CounterWithoutFiles(Counter):
+    """A counter that declares that it keeps nothing in the `state` folder."""
+
+    @classmethod
+    def stored_paths(cls, settings, state):
+        return {}

@@ -30,6 +30,7 @@ UNDO_MIGRATION = {
     "0003": ["ALTER TABLE tokens DROP COLUMN issuers"],
     "0004": [f"DROP TABLE {table}" for table in ("access_tokens", "oauth_grants")],
     "0005": [f"DROP TABLE {table}" for table in ("blobs", "blob_uses", "large_payloads", "disk_usage")],
+    "0006": [f"DROP TABLE {table}" for table in ("facts", "notes")],
 }
 
 

@@ -9,7 +9,7 @@ import time
 from reachd_adapters import Caller
 from reachd_adapters.knowledge.notebook import Notes
 from reachd_adapters.knowledge.settings import Notebook
-from reachd_controller.base.keys import load_or_create_key
+from reachd_controller.base.keys import KeyFile
 from tests.support.installation import NO_SANDBOXES, Installation, reach, rule
 
 KEYS = ("controller.key", "secrets.key", "audit.key")
@@ -47,7 +47,7 @@ class PopulatedInstallation(Installation):
         super().__init__(folder / "site", [rule("notes", ["notes.store", "notes.recall", "notes.forget"])], **settings)
         self.state, self.backup = self.folder / "state", folder / "backups/backup.db"
         self.backup.parent.mkdir()
-        self.keys = {name: load_or_create_key(self.state / name, "").secret for name in KEYS}
+        self.keys = {name: KeyFile(name, self.state / name, may_create=True).load().secret for name in KEYS}
         for notebook in notebooks:
             self.add_note(notebook, f"Kept in {notebook}.")
         self.snapshot = self.add_snapshot("monday", os.urandom(2_500_000))

@@ -3,7 +3,7 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,7 +23,7 @@ CREATE TABLE IF NOT EXISTS notes (
     is_embedded INTEGER NOT NULL DEFAULT 0
 );
 """
-_EMBEDDED_AT_ONCE = 100
+EMBEDDED_AT_ONCE = 100
 _MIN_WEIGHT = 0.5
 _DAY_S = 86400
 
@@ -41,7 +41,7 @@ class Notes:
             if db.execute("SELECT 1 FROM notes WHERE id = ?", (note_id,)).fetchone():
                 return
             if db.execute("SELECT count(*) FROM notes").fetchone()[0] >= self._settings.max_notes:
-                raise _full(f"You have {self._settings.max_notes} notes, which is the limit. Forget one first.")
+                raise too_many_notes(self._settings)
             (number,) = db.execute(
                 "INSERT INTO notes (id, text, stored_at) VALUES (?, ?, ?) RETURNING number", (note_id, text, now)
             ).fetchone()
@@ -54,16 +54,13 @@ class Notes:
             return []
         with self._open() as (db, words):
             ages = {number: now - stored_at for number, stored_at in db.execute("SELECT number, stored_at FROM notes")}
-            scores = dict.fromkeys(ages, 1.0)
             if query:
                 self._embed(db, words)
-                hits = words.search(query, self._model.embed(query) if self._model else None, len(ages))
-                scores = {hit.id: hit.score for hit in hits if hit.is_relevant}
-            best = sorted(scores, key=lambda it: (scores[it] * self._weight(ages[it]), it), reverse=True)[:limit]
+            best = rank(self._settings, words, self._model, query, ages)[:limit]
             rows = db.execute(
                 f"SELECT number, id, text, stored_at FROM notes WHERE number {index.AMONG}", [json.dumps(best)]
             )
-            notes = {number: {"id": name, "text": text, "stored_at": _when(at)} for number, name, text, at in rows}
+            notes = {number: shown(*note) for number, *note in rows}
         return [notes[number] for number in best]
 
     def forget(self, note_id: str) -> bool:
@@ -76,11 +73,6 @@ class Notes:
                 words.scrub()
         return bool(gone)
 
-    def _weight(self, age_s: float) -> float:
-        """Return the factor for a note's age. Age settles a near tie, but never hides the only note that matches."""
-        half_lives = max(age_s, 0) / _DAY_S / self._settings.half_life_days
-        return float(_MIN_WEIGHT + (1 - _MIN_WEIGHT) * 0.5**half_lives)
-
     def _embed(self, db: sqlite3.Connection, words: index.Index) -> None:
         """Embed a batch of the notes that have no vector. After a change of model, this takes several calls."""
         if not self._model:
@@ -89,7 +81,7 @@ class Notes:
             words.change_model(self._model.identity)
             db.execute("UPDATE notes SET is_embedded = 0")
         waiting = "SELECT number, text FROM notes WHERE NOT is_embedded ORDER BY number DESC LIMIT ?"
-        for number, text in db.execute(waiting, (_EMBEDDED_AT_ONCE,)).fetchall():
+        for number, text in db.execute(waiting, (EMBEDDED_AT_ONCE,)).fetchall():
             db.execute("UPDATE notes SET is_embedded = 1 WHERE number = ?", (number,))
             if vector := self._model.embed(text):
                 words.add_vector(number, vector)
@@ -98,7 +90,7 @@ class Notes:
         if not self._path.exists():
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             if len(os.listdir(self._path.parent)) >= self._settings.max_callers:
-                raise _full("This notebook takes no more callers. An operator can raise `max_callers`.")
+                raise too_many_callers()
             self._path.touch(0o600)
 
     @contextmanager
@@ -114,9 +106,32 @@ def erase(store: Path, user: str, principal: str | None) -> None:
         path.unlink(missing_ok=True)
 
 
-def _when(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")
+def rank(
+    settings: Notebook, words: index.Index, model: Model | None, query: str | None, ages_s: Mapping[int, float]
+) -> list[int]:
+    """Return the numbers of the notes that match the query, best first. With no query, all match equally."""
+    scores = dict.fromkeys(ages_s, 1.0)
+    if query:
+        hits = words.search(query, model.embed(query) if model else None, len(ages_s))
+        scores = {hit.id: hit.score for hit in hits if hit.is_relevant}
+    return sorted(scores, key=lambda it: (scores[it] * _weight(settings, ages_s[it]), it), reverse=True)
 
 
-def _full(message: str) -> Failure:
-    return declined("notes_full", message)
+def _weight(settings: Notebook, age_s: float) -> float:
+    """Return the factor for a note's age. Age settles a near tie, but never hides the only note that matches."""
+    half_lives = max(age_s, 0) / _DAY_S / settings.half_life_days
+    return float(_MIN_WEIGHT + (1 - _MIN_WEIGHT) * 0.5**half_lives)
+
+
+def shown(note_id: str, text: str, stored_at: float) -> dict[str, Any]:
+    """Return a note as a result shows it."""
+    moment = datetime.fromtimestamp(stored_at, UTC).isoformat(timespec="seconds")
+    return {"id": note_id, "text": text, "stored_at": moment}
+
+
+def too_many_notes(settings: Notebook) -> Failure:
+    return declined("notes_full", f"You have {settings.max_notes} notes, which is the limit. Forget one first.")
+
+
+def too_many_callers() -> Failure:
+    return declined("notes_full", "This notebook takes no more callers. An operator can raise `max_callers`.")

@@ -60,7 +60,7 @@ FORGET = Action(
     idempotent=True,
     timeout_s=60,
     returns="`forgotten`, which is false if the caller has no such note.",
-    details="The note is overwritten in the caller's file. The tasks that stored or recalled it still hold its text.",
+    details="A note in a file is overwritten. The tasks that stored or recalled it still hold its text.",
 )
 
 
@@ -115,13 +115,14 @@ class NotesAdapter(Adapter[Notebooks]):
             message = f"Your notes in {attempt.target} cannot be used: {reason}."
             raise Failure("notes_unavailable", message, may_have_happened=False) from None
 
+    def _model_of(self, book: Notebook) -> embedding.Model | None:
+        try:
+            return embedding.load(book.model, self.context.folder) if book.model else None
+        except ValueError as error:
+            raise Failure("model_unavailable", str(error), may_have_happened=False) from None
+
     def _execute(self, attempt: Attempt, book: Notebook) -> Mapping[str, Any]:
-        args, model = attempt.args, None
-        if book.model and attempt.action != FORGET.name:
-            try:
-                model = embedding.load(book.model, self.context.folder)
-            except ValueError as error:
-                raise Failure("model_unavailable", str(error), may_have_happened=False) from None
+        args, model = attempt.args, None if attempt.action == FORGET.name else self._model_of(book)
         notes = notebook.Notes(attempt.target, book, self.context.state, attempt.caller, model)
         if attempt.action == STORE.name:
             self._locations.record(book.store)

@@ -103,7 +103,7 @@ class Notebook(Searchable):
 
     store: PathText = "notes"
     """The folder for the notes, relative to the controller's `state`. A backup holds them. If you change this key, move
-    the folder.
+    the folder. Controllers that share no folder keep their notes in the controller's store instead.
     """
     half_life_days: float = Field(30, gt=0, le=36500)
     """How fast older notes lose rank. A note's weight falls from 1 towards 0.5, by half of the remainder in this time.

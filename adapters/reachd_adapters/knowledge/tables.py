@@ -42,7 +42,7 @@ def path_of(target: str, settings: Folder, state: Path) -> Path:
 def claim(first: Path) -> Iterator[Path]:
     """Lock the index at `first`, or else the next numbered one that no other process holds, and yield its path.
 
-    Controllers share their state folder, and SQLite's write-ahead log cannot be shared between machines.
+    Controllers may share their state folder, and SQLite's write-ahead log cannot be shared between machines.
     """
     first.parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from reachd_controller.app import env_migration
+from reachd_controller.app import env_migration, key_records
 from reachd_controller.app.features import FEATURES, loader
 from reachd_controller.app.file_watch import FileWatch
 from reachd_controller.app.reloader import Reloader, warn_of_unmatched_names
@@ -39,6 +39,7 @@ class Controller:
     """One controller without its APIs. Make it inside the event loop, and use it within `running()`."""
 
     def __init__(self, rulebook: Rulebook, clock_us: Callable[[], int] = wall_clock_us) -> None:
+        rulebook = key_records.prepare(rulebook)
         files = FileWatch(rulebook)
         self.membership: Membership | None = None
         """This is set if the store is PostgreSQL, which other controllers may share."""

@@ -13,6 +13,7 @@ from reachd_controller.app.backups.relocation import require_nothing_left_behind
 from reachd_controller.app.features import loader
 from reachd_controller.base.errors import SetupError
 from reachd_controller.base.host_memory import HostMemory
+from reachd_controller.base.keys import COST_OF_LOSS
 from reachd_controller.core.blobs.storages import location, storages_of
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.features.secrets.sealed import SealedSecrets
@@ -36,6 +37,9 @@ async def examine(config_path: Path | None) -> list[Check]:
         return [Check("files", False, str(error))]
     context = rulebook.context(own_id, "doctor")
     checks = [_check_policy(rulebook), _check_disk(rulebook), _check_memory(rulebook)]
+    checks += [
+        _check_key(rulebook, name) for name in COST_OF_LOSS if rulebook.config.keys or name in rulebook.key_fingerprints
+    ]
     if rulebook.config.storage.s3:
         checks.append(await _check_bucket(rulebook))
     try:
@@ -54,6 +58,14 @@ async def examine(config_path: Path | None) -> list[Check]:
         for setup in rulebook.adapters.values():
             checks += await setup.kind(setup.settings, context).health()
     return checks
+
+
+def _check_key(rulebook: Rulebook, name: str) -> Check:
+    try:
+        rulebook.key(name).load()
+    except SetupError as error:
+        return Check(name, False, str(error))
+    return Check(name, True, "can be used")
 
 
 async def _check_bucket(rulebook: Rulebook) -> Check:

@@ -1,6 +1,6 @@
 """Migrates the schedules and triggers that version 0.1.0 stored with `env` values in the clear.
 
-This cannot be a migration of the schema, because it needs the key in the `state` folder.
+This cannot be a migration of the schema, because it needs `secrets.key`.
 """
 
 from contextlib import suppress

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reachd_adapters import Adapter, Risk
+from reachd_controller.app import key_records
 from reachd_controller.app.backups.relocation import require_nothing_left_behind
 from reachd_controller.app.backups.unpacking import finish_restore
 from reachd_controller.app.features import FEATURES, loader
@@ -46,6 +47,8 @@ class LocalAdmin:
             finish_restore(rulebook)
         if action.endswith(".purge") or action == "audit.verify":
             require_nothing_left_behind(rulebook)
+        if action.startswith("secrets.") and not self._core:  # They may come before the first start.
+            rulebook = key_records.prepare(rulebook)
         self._core = self._core or _OfflineCore(rulebook)
         if (handler := self._core.features.admin_handler(action)) is None:
             raise SetupError(f"{action} needs a running controller. Leave out -c.")

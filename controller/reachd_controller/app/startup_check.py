@@ -11,7 +11,7 @@ from reachd_controller.analysis.files import load_policy
 from reachd_controller.app.features import loader
 from reachd_controller.app.server import tls_context
 from reachd_controller.base.errors import SetupError
-from reachd_controller.base.keys import load_or_create_key
+from reachd_controller.base.keys import CONTROLLER, COST_OF_LOSS
 from reachd_controller.core.rulebook import Rulebook
 from reachd_edge.config import edge_file
 from reachd_edge.drivers import loader as driver_loader
@@ -22,7 +22,7 @@ def refusals(config_path: Path, *, with_keys: bool = True) -> Iterator[str]:
     rulebook = loader.load(config_path, with_policy=False)
     checks: list[Callable[[Rulebook], object]] = [_check_folders, _check_local_edge, _check_label_spelling]
     checks += [partial(_check_adapter, name) for name in rulebook.adapters]
-    checks += [tls_context, _check_signing_key] if with_keys else []
+    checks += [tls_context, _check_keys] if with_keys else []
     for check in checks:
         try:
             check(rulebook)
@@ -45,9 +45,12 @@ def _check_label_spelling(rulebook: Rulebook) -> None:
     loader.check_policy(rulebook, policy)
 
 
-def _check_signing_key(rulebook: Rulebook) -> None:
-    if (path := rulebook.state / "controller.key").exists():
-        load_or_create_key(path, "enroll every edge again")
+def _check_keys(rulebook: Rulebook) -> None:
+    if not (key := rulebook.key(CONTROLLER)).may_create:
+        for name in COST_OF_LOSS:
+            rulebook.key(name).load()
+    elif key.path.exists():
+        key.load()
 
 
 def _check_local_edge(rulebook: Rulebook) -> None:

@@ -1,22 +1,60 @@
-"""The controller's signing keys, each in a file of its `state` folder."""
+"""The controller's keys, each in a file of its own."""
 
+import hashlib
 from pathlib import Path
+from typing import NamedTuple
 
 from reachd_controller.base.errors import SetupError
 from reachd_edge.files.private import write_private
 from reachd_edge.protocol.signing import Signer
 
+CONTROLLER, SECRETS, AUDIT = "controller.key", "secrets.key", "audit.key"
+COST_OF_LOSS = {
+    CONTROLLER: "every edge must enroll again",
+    SECRETS: "each stored secret must be set again, and the `env` of earlier runs cannot be read",
+    AUDIT: "new checkpoints will not verify with the public key that auditors hold",
+}
+"""What follows if each key is replaced, by its name."""
 
-def load_or_create_key(path: Path, cost_of_a_new_one: str) -> Signer:
-    """Load the signing key at `path`, and create it first if there is none. Raises `SetupError`.
 
-    `cost_of_a_new_one` ends the advice for a damaged key: what the operator must do after deleting it.
-    """
-    try:
-        if not path.exists():
-            write_private(path, Signer().secret, replace=False)
-        return Signer(path.read_text("ascii").strip() or "empty")
-    except OSError as error:
-        raise SetupError(f"Cannot use {path}: {error.strerror}.") from None
-    except ValueError:
-        raise SetupError(f"{path} is damaged. Restore it, or delete it and {cost_of_a_new_one}.") from None
+class KeyFile(NamedTuple):
+    """Where a key is, and how it is recognised."""
+
+    name: str
+    path: Path
+    expected: str | None = None
+    """The fingerprint that the store has for it, if any."""
+    may_create: bool = False
+    """Whether a missing key is replaced by a new one, without asking."""
+
+    def load(self) -> Signer:
+        """Return the key. Raises `SetupError` if it is missing, damaged or not the expected one."""
+        try:
+            if self.may_create and not self.path.exists():
+                create_key(self.path)
+            key = Signer(self.path.read_text("ascii").strip() or "empty")
+        except FileNotFoundError:
+            raise self._fault("is missing") from None
+        except OSError as error:
+            raise SetupError(f"Cannot use {self.path}: {error.strerror}.") from None
+        except ValueError:
+            raise self._fault("is damaged") from None
+        if self.expected and fingerprint(key) != self.expected:
+            raise self._fault("is not the key that this store is used with")
+        return key
+
+    def _fault(self, fault: str) -> SetupError:
+        replacing = "delete it" if self.may_create else f"run `reach keys accept {self.name}`"
+        return SetupError(
+            f"{self.path} {fault}. Restore it. If it is lost, {replacing}; then {COST_OF_LOSS[self.name]}."
+        )
+
+
+def create_key(path: Path) -> None:
+    """Write a new key, unless the file exists. Raises `OSError`."""
+    write_private(path, Signer().secret, replace=False)
+
+
+def fingerprint(key: Signer) -> str:
+    """Return a value that identifies a key, and gives nothing of it away."""
+    return hashlib.sha256(b"reachd key fingerprint" + bytes.fromhex(key.secret)).hexdigest()

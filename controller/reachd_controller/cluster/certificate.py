@@ -1,4 +1,4 @@
-"""The certificate with which controllers authenticate each other. The first controller to start creates it."""
+"""The certificate with which controllers authenticate each other."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,17 +11,20 @@ from reachd_controller.base.errors import SetupError
 from reachd_edge.files.private import write_private
 
 NAME = "reachd-cluster"
+FILE_NAME = "cluster.pem"
 
 
-def load_or_create(state: Path) -> bytes:
-    """Return the certificate and its key as PEM, creating them in `state` if need be. Raises `SetupError`."""
-    path = state / "cluster.pem"
+def load(folder: Path, *, may_create: bool) -> bytes:
+    """Return the certificate and its key as PEM, from the folder of the keys. Raises `SetupError`."""
+    path = folder / FILE_NAME
     try:
-        if not path.exists():
+        if may_create and not path.exists():
             write_private(path, _new(), replace=False)
         pem = path.read_bytes()
         x509.load_pem_x509_certificate(pem)
         serialization.load_pem_private_key(pem, None)
+    except FileNotFoundError:
+        raise SetupError(f"{path} is missing. `reach keys create` makes one, which every controller needs.") from None
     except OSError as error:
         raise SetupError(f"Cannot use {path}: {error.strerror}.") from None
     except ValueError:

@@ -15,6 +15,7 @@ from sqlalchemy import extract, func, select
 
 from reachd_controller.base.errors import OwnerUnreachable, SetupError, StoreUnavailable
 from reachd_controller.base.periodic import every
+from reachd_controller.cluster import agreement, certificate
 from reachd_controller.cluster.peer_rpc import PeerRpc
 from reachd_controller.core import placement
 from reachd_controller.core.peers import P, Peers, T
@@ -59,9 +60,11 @@ class Membership(Peers):
     @asynccontextmanager
     async def joined(self, methods: Mapping[str, Callable[..., Any]]) -> AsyncIterator[None]:
         """Be a member of the cluster during the block, and let the others call these methods. Raises `SetupError`."""
-        self._rpc = PeerRpc(self._rulebook().state, methods, self._require_holding)
+        rulebook = self._rulebook()
+        pem = certificate.load(rulebook.keys, may_create=not rulebook.config.keys)
+        self._rpc = PeerRpc(pem, methods, self._require_holding)
         async with self._rpc.serving(self._settings) as address:
-            self._member = Member(self.id, address, self._rpc.cluster)
+            self._member = Member(self.id, address, agreement.describe(rulebook, pem))
             await self._store.write(self._join)
             self._store.fence = self._is_member
             await self._heartbeat()
@@ -72,17 +75,12 @@ class Membership(Peers):
                 heartbeats.cancel()
 
     def _join(self, batch: Batch) -> None:
-        """Add this controller's row, after checking that its clock is right and that it shares the `state` folder."""
+        """Add this controller's row, after checking that its clock is right and that it agrees with the others."""
         store_time_s = batch.connection.scalar(select(extract("epoch", func.clock_timestamp()))) or 0
         if not batch.now_us - _MAX_SKEW_US < store_time_s * 1_000_000 < self._store.now_us() + _MAX_SKEW_US:
             raise SetupError("This machine's clock and the store's differ by over a second. Set both by NTP.")
-        for other in owners.alive(batch.connection, batch.now_us):
-            if other.cluster != self._member.cluster:
-                raise SetupError(
-                    f"The controller at {other.address} has another folder than {self._rulebook().state} as its "
-                    "`state`. Controllers on one store must share it, for its keys and snapshots."
-                )
-        owners.extend_after_outage(batch, self._ttl_s)
+        agreement.require(self._rulebook(), self._member, owners.alive(batch.connection, batch.now_us))
+        agreement.mark(self._rulebook(), self.id, owners.extend_after_outage(batch, self._ttl_s))
         owners.renew(batch, self._member, self._ttl_s)
 
     def _is_member(self, batch: Batch) -> bool:

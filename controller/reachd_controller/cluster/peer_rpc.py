@@ -1,17 +1,15 @@
 """Carries calls between controllers, as a method's name with its arguments in JSON, over gRPC.
 
-Both ends present the one certificate that is in their shared folder, and trust no other.
+Both ends present the one certificate that is among their keys, and trust no other.
 """
 
 import asyncio
-import hashlib
 import inspect
 import json
 import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 import grpc
@@ -50,10 +48,9 @@ class PeerRpc:
     """
 
     def __init__(
-        self, state: Path, methods: Mapping[str, Callable[..., Any]], require_holding: Callable[[str], Awaitable[None]]
+        self, pem: bytes, methods: Mapping[str, Callable[..., Any]], require_holding: Callable[[str], Awaitable[None]]
     ) -> None:
-        self._pem = certificate.load_or_create(state)
-        self.cluster = hashlib.sha256(self._pem).hexdigest()[:16]
+        self._pem = pem
         self._methods = methods
         self._names = {method: name for name, method in methods.items()}
         self._require_holding = require_holding

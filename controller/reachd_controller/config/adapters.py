@@ -22,6 +22,7 @@ INCLUDE = "include"
 
 SANDBOX = "sandbox"
 """The name of the built-in adapter, whose targets are the sandbox profiles."""
+NOTES = "notes"
 
 
 @dataclass(frozen=True)
@@ -92,4 +93,20 @@ def set_up_all(document: Document, config: Config) -> dict[str, AdapterSetup]:
     """Return the sandbox adapter and each configured one, by name. Raises `SetupError`."""
     profiles = document.validate(Profiles, config.profiles, ["profiles"])
     adapters = {SANDBOX: AdapterSetup(SandboxAdapter, SandboxSettings(engine=config.engine, profiles=profiles))}
-    return adapters | {name: set_up(document, name, given) for name, given in config.adapters.items()}
+    adapters |= {name: set_up(document, name, given) for name, given in config.adapters.items()}
+    state = document.path.parent / config.state_folder
+    for name, setup in adapters.items() if config.has_local_state else ():
+        if _may_keep_files(name, setup, state):
+            message = (
+                "this adapter may keep files in `state`, which is not shared when `keys` and `storage.s3` are set. "
+                "If it keeps none, have its `stored_paths` return {}. Otherwise remove `keys`, and share the folder"
+            )
+            raise SetupError(document.complaint(["adapters", name], message))
+    return adapters
+
+
+def _may_keep_files(name: str, setup: AdapterSetup, state: Path) -> bool:
+    if name == NOTES:  # The store takes its notes.
+        return False
+    stored = setup.kind.stored_paths(setup.settings, state)
+    return not setup.kind.__module__.startswith("reachd_adapters.") if stored is None else bool(stored)

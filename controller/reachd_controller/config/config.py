@@ -165,10 +165,24 @@ class WorkspaceLimits(FileModel):
 class ClusterSettings(FileModel):
     """High availability: how this controller works with the others that share its PostgreSQL store.
 
-    Every controller needs the same `state` folder, or it refuses to join. That folder holds `cluster.pem`, with which
-    controllers authenticate each other and encrypt their traffic. Each controller reads its own configuration and
-    policy, and each decision is recorded with their digests. A controller whose clock is over a second from the
-    database's refuses to join.
+    Give every controller the same `keys` and the same `storage.s3`. They then share no folder, and each one's `state`
+    may be lost with it. Without either setting, they must share one `state` folder, with working file locks.
+    Controllers authenticate each other and encrypt their traffic with `cluster.pem`, which is among the keys.
+
+    A controller refuses to join if its keys or its storage differ from the others', if it needs their `state` folder
+    and has another, or if its clock is over a second from the database's. Each controller reads its own configuration
+    and policy, and each decision is recorded with their digests.
+
+    **With no shared folder**
+
+    - Notes are kept in the store, and stay there from then on. Each recall with a query indexes the caller's notes
+      anew, in memory.
+    - `state` holds only search indexes, uploads in progress, and the files of the local edge and the embedded broker.
+      Those two belong to the leader's machine, so use `devices.broker` for other edges.
+    - A stop that the store cannot take is spooled in `state` and in the bucket. The leader lists the bucket every 5 s,
+      and takes over the stops of any controller that has been declared dead.
+    - A plug-in adapter is refused unless its `stored_paths` returns an empty mapping, to say that it keeps no files.
+    - Set `disk.total_mb`, whose default follows the size of each controller's own disk.
 
     **Where state is kept**
 
@@ -211,6 +225,10 @@ class ClusterSettings(FileModel):
     - Any controller publishes a stop on the broker at once, with or without the leader and the store. Without the
       leader, the stop is `unknown` until the next leader confirms it. Only the leader reaches a serial line or the
       local edge.
+
+    **Poolers.** PgBouncer works in session and transaction mode, and is tested in the latter, on version 1.18. Each
+    transaction makes its own settings, including `synchronous_commit`. Behind a pooler no statement is prepared, and
+    `options` in the URL is refused, because it may be dropped.
     """
 
     listen: Address | None = None
@@ -234,8 +252,8 @@ class Config(FileModel):
 
     **Reloading.** An edit to this file, to the policy, or to a file that either includes takes effect within a second,
     or at SIGHUP. Queued tasks are checked against the files that are in force when they start. The keys `listen`,
-    `http`, `tls`, `allow_plaintext`, `store`, `state`, `storage`, `cluster`, `engine` and `owner_ttl_s`, and `broker`,
-    `serial` and `local` under `devices`, change only at a restart.
+    `http`, `tls`, `allow_plaintext`, `store`, `state`, `keys`, `storage`, `cluster`, `engine` and `owner_ttl_s`, and
+    `broker`, `serial` and `local` under `devices`, change only at a restart.
 
     - A broken file is reported in the log with its line and a remedy, and the last good files stay in force. A policy
       that is emptied or removed denies everything.
@@ -267,6 +285,11 @@ class Config(FileModel):
     state: str | None = None
     """The folder for keys, blobs, snapshots, notes and search indexes. The default is the SQLite file's folder, or
     `state` with PostgreSQL.
+    """
+    keys: str | None = None
+    """A folder with `controller.key`, `secrets.key`, `audit.key` and `cluster.pem`, such as a mounted secret. The
+    controller only reads it, and does not start if a key is missing or is not the one that its store has been used
+    with. `reach keys create` fills it. By default the keys are in `state`, where the controller creates them.
     """
     storage: StorageSettings = StorageSettings()
     """Where blobs and snapshots are kept. The default is the `state` folder."""
@@ -303,7 +326,10 @@ class Config(FileModel):
     secrets: dict[Name, Secret] = {}
     """The credentials that targets may use, by name."""
     secrets_key: str | None = None
-    """The file of the key that encrypts stored secrets. The default is `secrets.key` in the `state` folder."""
+    """The file of the key that encrypts stored secrets and `env` values. The default is `secrets.key`, beside the other
+    keys. If it is missing or is another key, and the store holds anything encrypted, whatever needs it fails with
+    `secret_unavailable` until you restore it or run `reach keys accept secrets.key`.
+    """
     callbacks: dict[Name, Callback] = {}
     """The URLs that can be notified when a task ends, by name."""
     workers: dict[Name, Worker] = {}
@@ -401,6 +427,11 @@ class Config(FileModel):
     def is_on_postgres(self) -> bool:
         return self.store.startswith(POSTGRES)
 
+    @property
+    def has_local_state(self) -> bool:
+        """Whether each controller has a `state` folder of its own, which holds nothing that must last."""
+        return bool(self.is_on_postgres and self.keys and self.storage.s3)
+
     def store_from(self, folder: Path) -> Path | str:
         """Return the store's URL, or the path of its file given the configuration's folder."""
         return self.store if self.is_on_postgres else folder / self.store
@@ -456,6 +487,7 @@ NEEDS_RESTART = (
     "allow_plaintext",
     "store",
     "state",
+    "keys",
     "storage",
     "cluster",
     "owner_ttl_s",

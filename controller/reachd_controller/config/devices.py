@@ -14,8 +14,8 @@ class DeviceSettings(FileModel):
 
     A change to `broker`, `serial` or `local` takes effect only at a restart.
 
-    The controller signs its messages to edges with `controller.key`, in its `state` folder. Keep a copy of that key
-    apart from your backups, because without it every edge must enroll again.
+    The controller signs its messages to edges with `controller.key`, in its `keys` or `state` folder. Keep a copy of
+    that key apart from your backups, because without it every edge must enroll again.
 
     **Label files** are CSV files with a `device` column. The controller reads one again whenever it changes.
 

@@ -36,9 +36,9 @@ class StorageSettings(FileModel):
     do not use the bucket.
 
     **Changing the storage.** A controller does not start if this section has changed and the new place lacks a blob or
-    a snapshot. Move them with a backup and a restore, which removes the copies in the `state` folder. A purge reaches
-    only the bucket and the store that are in use. So empty an old bucket yourself, and delete the keys of a store that
-    you have replaced with another; each key holds its store's id.
+    a snapshot. Move them with a backup and a restore, or with `reach move-state`; both remove the copies in the `state`
+    folder. A purge reaches only the bucket and the store that are in use. So empty an old bucket yourself, and delete
+    the keys of a store that you have replaced with another; each key holds its store's id.
     """
 
     s3: Bucket | None = None

@@ -16,7 +16,6 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from nacl.exceptions import CryptoError
@@ -25,7 +24,7 @@ from nacl.secret import SecretBox
 from reachd_controller.base import references
 from reachd_controller.base.arguments import canonical
 from reachd_controller.base.errors import Code, Refusal, SetupError, shown
-from reachd_controller.base.keys import load_or_create_key
+from reachd_controller.base.keys import KeyFile
 from reachd_controller.config.plans import Workflow
 
 HIDDEN = "[hidden]"
@@ -39,8 +38,8 @@ _MAY_HOLD_VALUES = re.compile(r'"[Ee][Nn][Vv]":(?!\{\})|"args":"|"\$encrypted":'
 class EnvValues:
     """Encrypts, decrypts and hides the environment values in an action's arguments."""
 
-    def __init__(self, key_path: Path, workflows: Mapping[str, Workflow]) -> None:
-        self._key_path = key_path
+    def __init__(self, key_file: KeyFile, workflows: Mapping[str, Workflow]) -> None:
+        self._key_file = key_file
         self._workflows = workflows
         self._inputs = {name: inputs for name in workflows if (inputs := set(_inputs_for_env(workflows, name)))}
 
@@ -63,15 +62,15 @@ class EnvValues:
         if not is_encrypted(stored_json):
             return stored_json
         try:
-            box = SecretBox(self._key(b"encrypt", may_create=False))
+            box = SecretBox(self._key(b"encrypt"))
 
             def decrypted(members: dict[str, Any]) -> Any:
                 is_a_value = _ENCRYPTED in members
                 return json.loads(box.decrypt(base64.b64decode(members[_ENCRYPTED]))) if is_a_value else members
 
             return canonical(json.loads(stored_json, object_hook=decrypted))
-        except (CryptoError, FileNotFoundError, TypeError, ValueError):
-            name = self._key_path.name
+        except (CryptoError, TypeError, ValueError):
+            name = self._key_file.path.name
             message = f"Its `env` was encrypted with another {name} than the present one. Restore that, or ask again."
             raise Refusal(Code.SECRET_UNAVAILABLE, message) from None
 
@@ -145,11 +144,9 @@ class EnvValues:
             return name in self._inputs[action] or name not in self._workflows[action].input
         return name.lower() == _ENV and isinstance(action, str) and action.startswith(_SANDBOX_ACTIONS)
 
-    def _key(self, purpose: bytes, *, may_create: bool = True) -> bytes:
-        if not (may_create or self._key_path.exists()):
-            raise FileNotFoundError(self._key_path)
+    def _key(self, purpose: bytes) -> bytes:
         try:
-            secret = load_or_create_key(self._key_path, "set the stored secrets again").secret
+            secret = self._key_file.load().secret
         except SetupError as error:
             raise Refusal(Code.SECRET_UNAVAILABLE, f"`env` cannot be stored or read. {error}") from None
         return hashlib.blake2b(purpose, key=bytes.fromhex(secret), person=b"reachd env", digest_size=32).digest()

@@ -19,6 +19,7 @@ from reachd_controller.core.feature import Feature
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.model.catalog import Catalog
 from reachd_controller.policy.rules import Policy
+from reachd_controller.store import facts
 from reachd_controller.store.database import DatabaseError, StoreLocation, is_missing
 from reachd_controller.store.opening import open_database
 from reachd_edge.files.document import Document, read
@@ -58,8 +59,9 @@ class RulebookLoader:
         document = Document(config_path, read(config_path, _START))
         config, folder = document.validate(Config, document.data), config_path.parent
         adapters = set_up_all(document, config)
+        fingerprints = replacing.key_fingerprints if replacing else {}
         if stored is None and not replacing:
-            stored = self._read_store(config.store_from(folder))
+            stored, fingerprints = self._read_store(config.store_from(folder))
         previous = replacing.declarations if replacing else {}
         try:
             declarations = {
@@ -75,7 +77,7 @@ class RulebookLoader:
             raise SetupError(f"{config_path}: {error}.") from None
 
         digests = {"policy": hashlib.sha256().hexdigest(), "catalog": _digest(catalog)}
-        rulebook = Rulebook(config_path, config, adapters, catalog, Policy(), digests, b"", declarations)
+        rulebook = Rulebook(config_path, config, adapters, catalog, Policy(), digests, b"", declarations, fingerprints)
         return self.with_current_policy(rulebook, may_be_missing=bool(replacing)) if with_policy else rulebook
 
     def built_in_catalog(self) -> Catalog:
@@ -121,14 +123,14 @@ class RulebookLoader:
         """Return the declarations that each feature has stored."""
         return {each.name: each.read_declarations(connection) for each in self.features}
 
-    def _read_store(self, place: StoreLocation) -> StoredDeclarations:
-        """Read the declarations from a store that need not exist yet."""
+    def _read_store(self, place: StoreLocation) -> tuple[StoredDeclarations, Mapping[str, str]]:
+        """Read the declarations and the keys' fingerprints from a store that need not exist yet."""
         if is_missing(place):
-            return {}
+            return {}, {}
         with closing(open_database(place)) as database:
             try:
                 with database.reading() as connection:
-                    return self.read_declarations(connection)
+                    return self.read_declarations(connection), facts.key_fingerprints(connection)
             except DatabaseError as fault:
                 raise SetupError(f"Cannot read the store {database}: {fault}.") from None
 

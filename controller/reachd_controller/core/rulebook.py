@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reachd_adapters import Context
+from reachd_controller.base.keys import CONTROLLER, SECRETS, KeyFile
 from reachd_controller.config.adapters import AdapterSetup
 from reachd_controller.config.config import Config
 from reachd_controller.core.env_values import EnvValues
@@ -29,6 +30,8 @@ class Rulebook:
     policy_source: bytes = b""
     declarations: Mapping[str, Any] = field(default_factory=dict)
     """What each feature builds its catalog entries from, besides the configuration, such as edges' manifests."""
+    key_fingerprints: Mapping[str, str] = field(default_factory=dict)
+    """The fingerprints that the store has for keys, by their names. A file with another key is not used."""
 
     def path(self, name: str) -> Path:
         """Resolve a path from the configuration, which is relative to the configuration file's folder."""
@@ -45,19 +48,26 @@ class Rulebook:
         return self.path(self.config.state_folder).absolute()
 
     @property
-    def secrets_key(self) -> Path:
-        """The path of the key that encrypts stored secrets and `env` values."""
-        return self.path(self.config.secrets_key) if self.config.secrets_key else self.state / "secrets.key"
+    def keys(self) -> Path:
+        """The folder of the keys."""
+        return self.path(self.config.keys).absolute() if self.config.keys else self.state
+
+    def key(self, name: str) -> KeyFile:
+        """Return the file of one of the controller's keys."""
+        own_path = self.config.secrets_key if name == SECRETS else None
+        is_guarded = name == SECRETS or self.config.keys or CONTROLLER in self.key_fingerprints
+        path = self.path(own_path) if own_path else self.keys / name
+        return KeyFile(name, path, self.key_fingerprints.get(name), may_create=not is_guarded)
 
     @cached_property
     def env_values(self) -> EnvValues:
-        return EnvValues(self.secrets_key, self.config.workflows)
+        return EnvValues(self.key(SECRETS), self.config.workflows)
 
     def context(self, controller_id: str, store_id: str) -> Context:
         """Return the basic context for adapters. It has no secrets yet, and never reports that memory is short."""
         folder, config = self.path("").absolute(), self.config
         files = [secret.file for secret in config.secrets.values()] + [config.tls.key if config.tls else None]
-        private = [self.state, self.secrets_key, self.store, *map(self.path, filter(None, files))]
+        private = [self.state, self.keys, self.key(SECRETS).path, self.store, *map(self.path, filter(None, files))]
         return Context(
             controller_id=controller_id,
             store_id=store_id,

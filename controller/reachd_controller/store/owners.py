@@ -16,7 +16,7 @@ class Member(NamedTuple):
     address: str = ""
     """The address at which the other controllers reach it."""
     cluster: str = ""
-    """The digest of the certificate that it presents to them."""
+    """The fingerprints of its keys and the place of its storage, on which all controllers must agree."""
 
 
 def alive(connection: Connection, now_us: int) -> list[Member]:

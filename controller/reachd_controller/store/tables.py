@@ -376,3 +376,25 @@ firings = Table(
     Column("event", Text),
     Column("task_id", Text),
 )
+
+facts = Table(
+    "facts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+# Callers' notes, once they are no longer kept in files. Those files are named by digests, so these rows are too.
+notes = Table(
+    "notes",
+    metadata,
+    Column("user_digest", Text, primary_key=True),
+    Column("principal_digest", Text, primary_key=True),
+    Column("notebook", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("text", Text, nullable=False),
+    Column("stored_us", BigInteger, nullable=False),
+    Column("model", Text),  # The embedding model that has last read the text. It may have made no vector.
+    Column("vector", LargeBinary),
+    Index("notes_by_notebook", "notebook", "user_digest", "principal_digest"),
+)

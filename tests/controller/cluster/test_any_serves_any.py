@@ -141,7 +141,7 @@ def test_status_lists_them_and_the_cli_takes_several_addresses(several):
 def test_an_outside_controller_can_neither_join_nor_call(several):
     with several(count=1) as controllers:
         stranger = controllers.site.another("stranger", state="elsewhere")
-        assert "must share it" in reach("serve", "-c", stranger.config_path).err
+        assert "that they all share" in reach("serve", "-c", stranger.config_path).err
 
         ((address,),) = controllers.site.sql("SELECT address FROM owners")
         authority = (controllers.site.folder / "state/cluster.pem").read_bytes()

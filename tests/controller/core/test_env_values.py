@@ -8,6 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from reachd_controller.base.arguments import canonical
+from reachd_controller.base.keys import SECRETS, KeyFile
 from reachd_controller.core.env_values import EnvValues
 from tests.support.counter import COUNT
 from tests.support.embedded import EmbeddedController
@@ -166,14 +167,14 @@ def test_a_schedule_that_was_stored_in_the_clear_is_encrypted_at_the_next_start(
 
 
 def test_a_stolen_ciphertext_is_not_decrypted_for_the_thief(tmp_path):
-    values = EnvValues(tmp_path / "secrets.key", {})
+    values = EnvValues(KeyFile(SECRETS, tmp_path / SECRETS, may_create=True), {})
     stolen = json.loads(values.encrypt("sandbox.run", canonical({"env": ENV})))["env"]["API_KEY"]
     for args in ({"env": {"K": stolen}}, {"env": stolen}, {"action": "x", "args": {"stdin": [stolen]}}):
         assert values.decrypt(values.encrypt("schedules.create", canonical(args))) == canonical(args)
 
 
 def test_a_triggers_reference_stays_readable_and_an_ordinary_argument_stays_visible(tmp_path):
-    values = EnvValues(tmp_path / "secrets.key", {})
+    values = EnvValues(KeyFile(SECRETS, tmp_path / SECRETS, may_create=True), {})
     trigger = canonical({"action": "sandbox.run", "args": {"env": {"LEVEL": {"$from": "event.value"}}}})
     assert values.encrypt("triggers.create", trigger) == trigger
     assert values.hide("app.deploy", {"env": "production"}) == {"env": "production"}

@@ -23,7 +23,16 @@ UNCLAIMED = "other files"
 SQLITE_COMPANIONS = ("-journal", "-wal", "-shm")
 # These are secrets, or describe this machine and not the users' work. A leading dot marks a home folder's own files.
 _PRIVATE = ("*.key", "*.key.*", "*.pem", "*.env", "*.password", ".*")
-_MACHINE_SPECIFIC = ("broker.port", "local-edge", "stops*.spool", "*.db-reserve", "lost+found", LOCK_NAME)
+_MACHINE_SPECIFIC = (
+    "broker.port",
+    "local-edge",
+    "controllers",
+    "stops",
+    "stops*.spool",
+    "*.db-reserve",
+    "lost+found",
+    LOCK_NAME,
+)
 
 
 class Inventory:
@@ -36,6 +45,7 @@ class Inventory:
         self.undeclared: list[str] = []
         """The plug-in adapters that do not say what they keep in the `state` folder."""
         self._never = {path.resolve() for path in keys.paths(rulebook).values()}
+        self._never.add(rulebook.keys.resolve() / "cluster.pem")
         if isinstance(rulebook.store, Path):
             self._never |= {
                 Path(f"{rulebook.store.resolve()}{suffix}") for suffix in ("", "-reserve", *SQLITE_COMPANIONS)

@@ -1,6 +1,5 @@
 """Checks the keys that no backup holds. A backup has their fingerprints, by which a restore recognises them."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, Literal, TypedDict
 
 from sqlalchemy import Connection, literal, select, union_all
 
+from reachd_controller.base.keys import AUDIT, CONTROLLER, COST_OF_LOSS, SECRETS, fingerprint
 from reachd_controller.core.env_values import ENCRYPTED_MARK
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.features.audit.checkpoints import EVENT as CHECKPOINT
@@ -15,16 +15,10 @@ from reachd_controller.features.secrets import sealed
 from reachd_controller.store.tables import audit, edges, payloads, schedules, secrets, triggers
 from reachd_edge.protocol.signing import Signer
 
-CONTROLLER, SECRETS, AUDIT = "controller.key", "secrets.key", "audit.key"
 _PURPOSES = {
     CONTROLLER: "signs commands to edges",
     SECRETS: "protects stored secrets and the `env` of runs",
     AUDIT: "signs the audit log's checkpoints",
-}
-_CONSEQUENCES_OF_LOSS = {
-    CONTROLLER: "every edge must enroll again",
-    SECRETS: "each stored secret must be set again, and the `env` of earlier runs cannot be read",
-    AUDIT: "new checkpoints will not verify with the public key that auditors hold",
 }
 Status = Literal["present", "unverified", "missing", "different"]
 
@@ -40,23 +34,23 @@ class Key(TypedDict):
 
 
 def paths(rulebook: Rulebook) -> dict[str, Path]:
-    return {CONTROLLER: rulebook.state / CONTROLLER, SECRETS: rulebook.secrets_key, AUDIT: rulebook.state / AUDIT}
+    return {name: rulebook.key(name).path for name in COST_OF_LOSS}
 
 
 def fingerprints(rulebook: Rulebook) -> dict[str, str]:
-    return {name: _fingerprint(key) for name, path in paths(rulebook).items() if (key := _read(path))}
+    return {name: fingerprint(key) for name, path in paths(rulebook).items() if (key := _read(path))}
 
 
 def check(connection: Connection, rulebook: Rulebook, expected: Mapping[str, str]) -> list[Key]:
     """Return the status of each key that has a fingerprint in `expected`, or that the store shows to be in use."""
     found: list[Key] = []
     for name, path in paths(rulebook).items():
-        if name in expected or _is_in_use(connection, name):
+        if name in expected or is_in_use(connection, name):
             status: Status
             if not (key := _read(path)):
                 status = "different" if path.exists() else "missing"
             elif name in expected:
-                status = "present" if _fingerprint(key) == expected[name] else "different"
+                status = "present" if fingerprint(key) == expected[name] else "different"
             else:
                 status = _compare_with_store(connection, name, key)
             found.append({"name": name, "path": str(path), "purpose": _PURPOSES[name], "status": status})
@@ -68,7 +62,7 @@ def problem(key: Key) -> str | None:
     faults = {"missing": "is missing", "different": "cannot be read, or is not the key that the backup was made with"}
     if key["status"] not in faults:
         return None
-    remedy = f"Put your copy there and restart any controller, or else {_CONSEQUENCES_OF_LOSS[key['name']]}."
+    remedy = f"Put your copy there and restart any controller, or else {COST_OF_LOSS[key['name']]}."
     return f"{key['path']} {faults[key['status']]}. It {key['purpose']}. {remedy}"
 
 
@@ -79,11 +73,8 @@ def _read(path: Path) -> Signer | None:
         return None
 
 
-def _fingerprint(key: Signer) -> str:
-    return hashlib.sha256(b"reachd key fingerprint" + bytes.fromhex(key.secret)).hexdigest()
-
-
-def _is_in_use(connection: Connection, name: str) -> bool:
+def is_in_use(connection: Connection, name: str) -> bool:
+    """Return whether the store holds anything that would be of no use without this key."""
     uses: dict[str, Any] = {
         CONTROLLER: select(edges.c.name).where(edges.c.key.is_not(None)),
         SECRETS: union_all(

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -18,6 +19,7 @@ from reachd_controller.base.errors import SetupError
 from reachd_controller.core.blobs.storages import BLOBS, SNAPSHOTS, location
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.model.task import State
+from reachd_controller.store import facts
 from reachd_controller.store.database import Database, DatabaseError, is_missing
 from reachd_controller.store.opening import open_database
 from reachd_controller.store.tables import tasks
@@ -49,7 +51,10 @@ def prepare_to_serve(rulebook: Rulebook) -> None:
     """Complete any restore, and raise `SetupError` if a change of `storage` would leave something behind."""
     _finish_and_report(rulebook)
     relocation.require_nothing_left_behind(rulebook)
-    relocation.record(rulebook)
+    with _opened(rulebook, may_create=True) as database:
+        if database and not _ask(database, partial(relocation.is_recorded, rulebook=rulebook)):
+            with database.writing() as connection:
+                relocation.record(connection, rulebook)
 
 
 def _finish_and_report(rulebook: Rulebook) -> None:
@@ -69,8 +74,8 @@ def _finish_and_report(rulebook: Rulebook) -> None:
 
 
 @contextmanager
-def _opened(rulebook: Rulebook) -> Iterator[Database | None]:
-    if is_missing(rulebook.store):
+def _opened(rulebook: Rulebook, *, may_create: bool = False) -> Iterator[Database | None]:
+    if is_missing(rulebook.store) and not may_create:
         yield None
         return
     with closing(open_database(rulebook.store)) as database:
@@ -97,13 +102,20 @@ def unpack(database: Database, rulebook: Rulebook) -> Outcome:
             manifest, had_files = archive.manifest(connection), archive.has_files(connection)
             if manifest and had_files:
                 outcome.kept = _write_files(connection, manifest, inventory, rulebook)
-                relocation.record(rulebook)
+                relocation.record(connection, rulebook)
+                for name, fingerprint in manifest.keys.items() if rulebook.config.keys else ():
+                    facts.put(connection, name, facts.get(connection, name) or fingerprint)
                 archive.drop_files(connection)
             outcome.keys = keys.check(connection, rulebook, manifest.keys if manifest else {})
             outcome.missing = [sentence for key in outcome.keys if (sentence := keys.problem(key))]
             outcome.missing += _missing_objects(connection, rulebook)
             outcome.missing += _missing_files(connection, manifest, inventory)
-    except (OSError, DatabaseError) as error:
+            note_files = []
+            if rulebook.config.has_local_state:  # The controllers will not see this folder.
+                note_files = relocation.import_notes(connection, rulebook)
+                facts.put(connection, facts.HOLDS_NOTES, "yes")
+        remove_files(note_files)
+    except (OSError, DatabaseError, sqlite3.Error) as error:
         raise SetupError(
             f"The store has been restored, but its files cannot be written out: {cause(error)}. "
             "They are safe in the store. Correct that, and the controller will write them when it starts."
@@ -174,6 +186,12 @@ def _make_folder(folder: Path) -> None:
         _make_folder(folder.parent)
         folder.mkdir(mode=0o700)
         unnamed_files.sync_folder(folder.parent)
+
+
+def remove_files(paths: list[Path]) -> None:
+    for path in paths:
+        remove_companions(path)
+        path.unlink(missing_ok=True)
 
 
 def remove_companions(path: Path) -> None:

@@ -9,6 +9,7 @@ from reachd_controller.analysis.static_catalog import NO_FEATURE, StaticCatalog
 from reachd_controller.app.fuzzing.requests import GeneratedRequest
 from reachd_controller.base.clock import wall_clock_us
 from reachd_controller.base.errors import Code, Refusal
+from reachd_controller.base.keys import SECRETS, create_key
 from reachd_controller.config.config import Config
 from reachd_controller.config.guards import Approvals
 from reachd_controller.core.authorize import AuthorizedRequest
@@ -67,6 +68,7 @@ class DryRunGate:
             catalog.add_action(target_action.entry)
         rulebook = Rulebook(folder / "reach.yaml", config, {}, catalog, policy, {})
         self._now_us = wall_clock_us()
+        create_key(rulebook.key(SECRETS).path)
         self._core = Core("fuzz", rulebook, RulebookLoader([]), lambda: self._now_us)
         self._recorder = _Recorder(self._core)
         self._core.features.add(self._recorder)

@@ -13,7 +13,7 @@ from sqlalchemy import select
 
 from reachd_adapters import Caller, Risk, json_bytes
 from reachd_controller.base.errors import Code, Refusal, SetupError
-from reachd_controller.base.keys import load_or_create_key
+from reachd_controller.base.keys import AUDIT
 from reachd_controller.base.timestamps import iso_time
 from reachd_controller.core.admin_actions import AdminCaller, Result, admin_action
 from reachd_controller.core.admin_schemas import LIMIT, TRACE_ID, WITH_READS, text
@@ -72,7 +72,7 @@ class AuditFeature(Feature):
         self._store = core.store
         self._documents = core.documents
         self._rulebook = core.rulebook_in_force
-        self._key_path = core.rulebook.state / "audit.key"
+        self._key_file = core.rulebook.key(AUDIT)
         self._verified: Result | None = None
 
     def _search_terms(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -270,7 +270,7 @@ class AuditFeature(Feature):
 
     def _key(self) -> SigningKey:
         try:
-            return SigningKey(bytes.fromhex(load_or_create_key(self._key_path, "hand out a new public key").secret))
+            return SigningKey(bytes.fromhex(self._key_file.load().secret))
         except SetupError as error:
             raise Refusal(Code.NOT_FOUND, str(error)) from None
 
@@ -285,8 +285,8 @@ class AuditFeature(Feature):
         details=(
             'A rule must grant this action by name. The controller signs `["reachd audit checkpoint", store, seq, '
             "at, previous]` with Ed25519, as ASCII JSON without spaces and with `at` in microseconds.\n\n"
-            "The signing key is `audit.key` in the `state` folder. Keep it apart from backups. If it is lost, a "
-            "restore says so, and a new key is generated."
+            "The signing key is `audit.key` in the `keys` or `state` folder. Keep it apart from backups. If it is "
+            "lost, a restore says so. In `state`, a new key is then generated."
         ),
     )
     async def add_checkpoint(self, by: AdminCaller) -> Result:

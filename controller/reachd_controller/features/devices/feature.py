@@ -128,6 +128,7 @@ class DevicesFeature(Feature):
             Job(_WATCH_S, self.hub.condition_watcher.tick),
             Job(_RECORD_S, self.hub.write_records),
             Job(_RECORD_S, self.hub.reconcile_unanswered),
+            Job(_RECORD_S, self.hub.adopt_from_bucket),
             Job(min(_RECORD_S, self._core.rulebook.config.owner_ttl_s / 4), self._learn_tokens),
         ]
 

@@ -10,13 +10,15 @@ from typing import Any
 from reachd_adapters.device.latches import Latch
 from reachd_adapters.failures import declined
 from reachd_controller.base.errors import SetupError, StoreUnavailable
-from reachd_controller.base.keys import load_or_create_key
+from reachd_controller.base.keys import CONTROLLER
 from reachd_controller.config.devices import LOCAL_EDGE
 from reachd_controller.core.authorize import AuthorizedRequest
+from reachd_controller.core.blobs.storages import storage_of
 from reachd_controller.core.context import Core
 from reachd_controller.core.lifecycle.execution import Execution
 from reachd_controller.features.devices import edge_queries, reconcile, waiting
 from reachd_controller.features.devices.actions import HISTORY, READ, WAIT, DeviceEntry
+from reachd_controller.features.devices.bucket_spool import BucketSpool
 from reachd_controller.features.devices.commands import Command
 from reachd_controller.features.devices.condition_watcher import ConditionWatcher
 from reachd_controller.features.devices.declarations import pinned_in
@@ -39,6 +41,7 @@ from reachd_edge.protocol.messages import CLEAR, LEASE, UNOPENED
 from reachd_edge.protocol.signing import Signer
 
 _LOCAL_START_S = 20.0
+_BUCKET_AT_START_S = 3.0
 _LOCK_HELD = "Another reach-edge"
 
 
@@ -52,11 +55,13 @@ class DeviceHub:
         self._core = core
         self.edge_links = EdgeLinks(rulebook.config.devices, rulebook.config_path.absolute().parent, state)
         self.readings = Readings()
+        signer, bucket = rulebook.key(CONTROLLER).load(), None
+        if rulebook.config.has_local_state:
+            storage = storage_of(rulebook, core.store.id, "stops", state / "stops")
+            bucket = BucketSpool(storage, core.id, signer, core.peers.others)
         try:
-            signer, self._stop_log = (
-                load_or_create_key(state / "controller.key", "enroll every edge again"),
-                StopLog(core.store, StopSpool.first_free(state)),
-            )
+            state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._stop_log = StopLog(core.store, StopSpool.first_free(state), bucket)
         except OSError as error:
             raise SetupError(f"Cannot use {error.filename or state}: {error.strerror}.") from None
         self._stored_latches = StoredLatches(core)
@@ -75,6 +80,8 @@ class DeviceHub:
         """Load the edges and latches, start the local edge, and repeat unconfirmed stops, on the leader."""
         self._latches.hold(self._stop_log.unwritten_devices())
         await self._stored_latches.start()
+        with suppress(TimeoutError):  # Until there is a leader, no stop reaches a serial line.
+            await asyncio.wait_for(self._stop_log.adopt_from_bucket(self._latches.hold), _BUCKET_AT_START_S)
         for row in await self._core.store.read(edge_queries.every):
             self.registry.add(row)
         if self.edge_links.local_file.exists():
@@ -141,6 +148,11 @@ class DeviceHub:
             self._latches.hold(await self._stop_log.adopt())
             await self.stops.resume()
         await reconcile.reconcile_unanswered(self._core, self.registry)
+
+    async def adopt_from_bucket(self) -> None:
+        """Take over the stops that other controllers have left in the bucket, which may be slow to answer."""
+        if self._core.peers.is_leader:
+            await self._stop_log.adopt_from_bucket(self._latches.hold)
 
     async def close(self) -> None:
         with closing(self._stop_log):

@@ -1,7 +1,7 @@
 """Records stops after they have been sent: in the store or, until that is possible, in the spool."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Select, select
 from reachd_adapters.device.latches import Latch
 from reachd_controller.base.errors import Refusal, StoreUnavailable
 from reachd_controller.features.devices import latch_queries
+from reachd_controller.features.devices.bucket_spool import BucketSpool
 from reachd_controller.features.devices.stop_spool import StopSpool
 from reachd_controller.model.task import TRANSITIONS, Payload, State, Task, TaskView
 from reachd_controller.policy.rules import STOP
@@ -48,10 +49,12 @@ def result_of_stop(warning: str | None) -> dict[str, Any]:
 class StopLog:
     """Writes the records of stops, without ever making a stop depend on the store."""
 
-    def __init__(self, store: Store, spool: StopSpool) -> None:
+    def __init__(self, store: Store, spool: StopSpool, bucket: BucketSpool | None = None) -> None:
+        """With a `bucket`, all that is spooled is copied there."""
         self._store = store
         self._spool = spool
-        self._unwritten = _records_in(spool)
+        self._bucket = bucket
+        self._unwritten = _records_in(spool.read())
         self._is_spooled = bool(self._unwritten)
         self._spooling = asyncio.Lock()
 
@@ -83,13 +86,17 @@ class StopLog:
                     await self._write_to_store()
                     return
         await self._write_to_spool()
+        await self._write_to_bucket()
 
     async def catch_up(self) -> None:
         """Write the outstanding records to the store, and then remove them from the spool."""
-        if self._unwritten:
-            await self._write_to_store()
-        if self._is_spooled:
-            await self._write_to_spool()
+        try:
+            if self._unwritten:
+                await self._write_to_store()
+            if self._is_spooled:
+                await self._write_to_spool()
+        finally:
+            await self._write_to_bucket()
 
     async def adopt(self) -> set[str]:
         """Record the stops that a controller that has died had only spooled, and return their devices."""
@@ -97,12 +104,24 @@ class StopLog:
         try:
             if spool := await asyncio.to_thread(self._spool.abandoned):
                 with closing(spool):
-                    records = await asyncio.to_thread(_records_in, spool)
+                    records = _records_in(await asyncio.to_thread(spool.read))
                     await self._store.write(partial(_write_records, records=records))
                     await asyncio.to_thread(spool.write, [])
         except OSError as error:
             _log.error("another controller's spool cannot be read", cause=error.strerror)
         return {record.task.target for record in records}
+
+    async def adopt_from_bucket(self, hold: Callable[[set[str]], None]) -> None:
+        """Do as `adopt` does for the copies in the bucket, and call `hold` with the devices."""
+        if self._bucket:
+            async for entries in self._bucket.abandoned():
+                records = _records_in(entries)
+                await self._store.write(partial(_write_records, records=records))
+                hold({record.task.target for record in records})
+
+    async def _write_to_bucket(self) -> None:
+        if self._bucket:  # A record that is only waiting for its commit is not spooled.
+            await self._bucket.write(list(self._unwritten) if self._is_spooled else [])
 
     async def _write_to_store(self) -> None:
         records = list(self._unwritten)
@@ -120,10 +139,17 @@ class StopLog:
 
     def close(self) -> None:
         self._spool.close()
+        if self._bucket:
+            self._bucket.close()
 
 
-def _records_in(spool: StopSpool) -> list[StopRecord]:
-    return [StopRecord(to_task(task), *rest) for task, *rest in spool.read()]
+def record_spooled(batch: Batch, spool: StopSpool) -> None:
+    """Write the stops of a spool that no controller has open."""
+    _write_records(batch, _records_in(spool.read()))
+
+
+def _records_in(entries: list[Any]) -> list[StopRecord]:
+    return [StopRecord(to_task(task), *rest) for task, *rest in entries]
 
 
 def _unconfirmed() -> Select[Any]:

@@ -100,9 +100,9 @@ class SecretsFeature(Feature):
         example={"name": "crm-key", "sealed": "c2VhbGVk"},
         returns="The secret's `name`.",
         details=(
-            "The secret must be declared with `stored: true`. The private key is `secrets.key` in the `state` "
-            "folder, or the file that `secrets_key` names. A backup does not hold that key, and so gives no secret "
-            "away. `reach backup` names it among the keys to keep apart. Earlier values stay in their tasks, "
+            "The secret must be declared with `stored: true`. The private key is `secrets.key` in the `keys` or "
+            "`state` folder, or the file that `secrets_key` names. A backup does not hold that key, and so gives no "
+            "secret away. `reach backup` names it among the keys to keep apart. Earlier values stay in their tasks, "
             "encrypted, until retention erases them."
         ),
     )

@@ -6,14 +6,13 @@ value, so a copy that is stored under another name cannot be opened.
 
 import base64
 from collections.abc import Callable
-from pathlib import Path
 
 from nacl.exceptions import CryptoError
 from nacl.public import PrivateKey, PublicKey, SealedBox
 from sqlalchemy import select
 
 from reachd_controller.base.errors import Code, Refusal, SetupError
-from reachd_controller.base.keys import load_or_create_key
+from reachd_controller.base.keys import SECRETS
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.store.store import Store
 from reachd_controller.store.tables import secrets
@@ -42,14 +41,9 @@ class SealedSecrets:
         self.store = store
         self._rulebook = rulebook
 
-    def _key_path(self) -> Path:
-        return self._rulebook().secrets_key
-
     def _key(self) -> PrivateKey:
         try:
-            return PrivateKey(
-                bytes.fromhex(load_or_create_key(self._key_path(), "set the stored secrets again").secret)
-            )
+            return PrivateKey(bytes.fromhex(self._rulebook().key(SECRETS).load().secret))
         except SetupError as error:
             raise Refusal(Code.SECRET_UNAVAILABLE, str(error)) from None
 
@@ -74,6 +68,11 @@ class SealedSecrets:
         sealed = await self.store.read(lambda connection: connection.scalar(query))
         if sealed is None:
             raise LookupError(f"it has not been set. An operator sets it with `reach secrets set {name}`")
-        if not self._key_path().exists() or (value := self.open(name, sealed)) is None:
-            raise LookupError(f"{self._key_path().name} is not the key that it was sealed to. Restore that, or set it")
+        try:
+            value = self.open(name, sealed)
+        except Refusal as refusal:
+            raise LookupError(refusal.message.rstrip(".")) from None
+        if value is None:
+            key_name = self._rulebook().key(SECRETS).path.name
+            raise LookupError(f"{key_name} is not the key that it was sealed to. Restore that, or set it")
         return value

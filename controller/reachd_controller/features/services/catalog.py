@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from reachd_adapters import Action, Target
-from reachd_controller.config.adapters import SANDBOX, AdapterSetup
+from reachd_controller.config.adapters import NOTES, SANDBOX, AdapterSetup
 from reachd_controller.config.config import Config
 from reachd_controller.features.secrets.feature import require_bound
 from reachd_controller.model.catalog import Catalog
@@ -13,7 +13,7 @@ from reachd_controller.model.handling import Handling, Placement, QueueName
 from reachd_edge.files.model import LocatedError
 
 SERVICES = "services"
-_ON_THE_LEADER = ("notes",)
+_ON_THE_LEADER = (NOTES,)
 """The adapters that keep files which only one process may write."""
 
 

@@ -15,6 +15,8 @@ from reachd_controller.features.services.adapter_runtime import AdapterRuntime
 from reachd_controller.features.services.catalog import SERVICES, add_services
 from reachd_controller.features.services.hooks import Hooks
 from reachd_controller.model.catalog import Catalog
+from reachd_controller.store import facts
+from reachd_controller.store.batch import Batch
 
 
 class ServicesFeature(Feature):
@@ -34,6 +36,14 @@ class ServicesFeature(Feature):
         cls, catalog: Catalog, config: Config, adapters: Mapping[str, AdapterSetup], declarations: None
     ) -> None:
         add_services(catalog, config, adapters)
+
+    @classmethod
+    def purge_rows(cls, batch: Batch, user: str, principal: str | None) -> Mapping[str, int]:
+        if facts.get(batch.connection, facts.HOLDS_NOTES):
+            from reachd_controller.features.services import note_queries  # It loads the notes adapter.
+
+            note_queries.purge(batch.connection, user, principal)
+        return {}
 
     async def configure(self, rulebook: Rulebook) -> None:
         await self.adapters.configure(rulebook)

@@ -90,12 +90,33 @@ def test_a_stored_secret_is_set_through_the_gate_and_is_nowhere_in_the_clear(usi
                 "not sealed" in failure(operator.call, "secrets.set", args={"name": "other", "sealed": sealed}).message
             )
         site.store_path.with_name("secrets.key").rename(site.folder / "moved.key")
-        assert "is not the key" in failure(agent.call, "api.call").message
+        assert "secrets.key is missing" in failure(agent.call, "api.call").message
         site.configure(secrets_key="moved.key")
         agent.call("api.call")
         assert reach("secrets", "delete", "key", "-c", site.config_path).returncode == 0
         assert failure(agent.call, "api.call").code == "secret_unavailable"
     assert b"-stored" not in everything_stored(site)
+
+
+@pytest.mark.parametrize("replacement", [None, "ab" * 32], ids=["lost", "another"])
+def test_a_key_that_is_lost_or_swapped_encrypts_nothing_and_works_again_once_it_is_back(using, service, replacement):
+    with using({"stored": True}) as site, site.client() as agent:
+        site.reach("secrets", "set", "key", who="operator", stdin=b"under-the-old")
+        kept = (path := site.folder / "state/secrets.key").rename(site.folder / "kept.key")
+        if replacement:
+            path.write_text(replacement)
+        for _ in range(2):
+            refused = site.reach("secrets", "set", "key", who="operator", stdin=b"under-the-new")
+            assert (refused.returncode, "reach keys accept secrets.key" in refused.err) == (1, True)
+            assert failure(agent.call, "api.call").code == "secret_unavailable"
+            assert "Stop it" in reach("keys", "accept", "secrets.key", "-c", site.config_path).err
+            assert path.exists() == bool(replacement)
+            site.stop()
+            site.start()
+        assert ("cannot be used" in site.log(), site.doctor()["secrets.key"]["ok"]) == (True, False)
+        kept.replace(path)
+        agent.call("api.call")
+    assert keys(service) == ["under-the-old"]
 
 
 def test_after_the_key_is_replaced_doctor_names_each_stored_secret_until_it_is_set_again(using, service):
@@ -104,6 +125,7 @@ def test_after_the_key_is_replaced_doctor_names_each_stored_secret_until_it_is_s
         agent.call("api.call")
         site.stop()
         (site.folder / "state/secrets.key").unlink()
+        assert reach("keys", "accept", "secrets.key", "-c", site.config_path).returncode == 0
         site.start()
         assert failure(agent.call, "api.call").code == "secret_unavailable"
         assert "sealed to" in json.dumps(site.doctor())
