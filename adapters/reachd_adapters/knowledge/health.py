@@ -36,9 +36,13 @@ def of_folder(name: str, settings: Folder, context: Context) -> Iterator[Check]:
                 yield Check(subject, False, f"More files than these {MAX_PROBLEMS} have problems.")
 
 
-def of_notebook(name: str, settings: Notebook, context: Context) -> Iterator[Check]:
-    yield from _model(f"notes {name}", settings, context.folder)
-    yield _writable(f"notes {name}", context.state / settings.store, "store")
+def of_notebook(name: str, settings: Notebook, context: Context, *, is_in_store: bool = False) -> Iterator[Check]:
+    subject = f"notes {name}"
+    yield from _model(subject, settings, context.folder)
+    if is_in_store:
+        yield Check(subject, True, "kept in the store")
+    else:
+        yield _writable(subject, context.state / settings.store, "store")
 
 
 def _model(subject: str, settings: Searchable, base: Path) -> Iterator[Check]:

@@ -18,7 +18,9 @@ from reachd_controller.core.blobs.storages import location, storages_of
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.features.secrets.sealed import SealedSecrets
 from reachd_controller.features.secrets.vault import Vault
+from reachd_controller.features.services.adapter_runtime import adapter_class
 from reachd_controller.features.status.unmatched_names import unmatched_names
+from reachd_controller.store.database import is_missing
 from reachd_controller.store.store import Store
 
 _MIB = 1024 * 1024
@@ -47,16 +49,19 @@ async def examine(config_path: Path | None) -> list[Check]:
     except SetupError as error:
         checks.append(Check("storage", False, str(error)))
     async with AsyncExitStack() as stack:
-        if rulebook.config.secrets:
+        store = None
+        if rulebook.config.secrets or not is_missing(rulebook.store):
             stack.push_async_callback((store := Store(rulebook.store)).close)
+        if store and rulebook.config.secrets:
             vault = Vault(lambda: rulebook, SealedSecrets(store, lambda: rulebook))
             stack.push_async_callback(vault.close)
             checks += [
                 await _check_secret(vault, name) for name, each in rulebook.config.secrets.items() if not each.oauth2
             ]
             context = replace(context, secrets=vault)
-        for setup in rulebook.adapters.values():
-            checks += await setup.kind(setup.settings, context).health()
+        for name, setup in rulebook.adapters.items():
+            make = await adapter_class(name, setup, store) if store else setup.kind
+            checks += await make(setup.settings, context).health()
     return checks
 
 

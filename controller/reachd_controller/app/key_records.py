@@ -63,7 +63,7 @@ def _check(connection: Connection, rulebook: Rulebook) -> dict[str, str]:
 
 
 def _check_given(rulebook: Rulebook, key: KeyFile) -> str:
-    earlier = KeyFile(key.name, rulebook.state / key.name)
+    earlier = rulebook.key_in_state(key.name)
     if key.expected or not earlier.path.exists():
         if not (key.expected or key.path.exists()):
             raise SetupError(f"{key.path} is missing. `reach keys create FOLDER` makes the keys of a new installation.")

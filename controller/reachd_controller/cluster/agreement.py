@@ -11,7 +11,7 @@ from reachd_controller.core.blobs.storages import location
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.store.owners import Member
 
-MARKERS = "controllers"
+MARKERS = "cluster.members"
 """The folder in `state` that has an empty file for each controller, by which the others see that they share it."""
 _STORAGE, _KEYS = "`storage`", "`keys`"
 _REMEDY = "Give every controller the same `keys` and `storage.s3`, or else one `state` folder that they all share."

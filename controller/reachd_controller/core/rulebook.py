@@ -59,6 +59,11 @@ class Rulebook:
         path = self.path(own_path) if own_path else self.keys / name
         return KeyFile(name, path, self.key_fingerprints.get(name), may_create=not is_guarded)
 
+    def key_in_state(self, name: str) -> KeyFile:
+        """Return the file that a key had before `keys` was set."""
+        own_path = self.config.secrets_key if name == SECRETS else None
+        return KeyFile(name, self.path(own_path) if own_path else self.state / name)
+
     @cached_property
     def env_values(self) -> EnvValues:
         return EnvValues(self.key(SECRETS), self.config.workflows)

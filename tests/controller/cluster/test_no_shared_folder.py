@@ -78,7 +78,8 @@ def test_blobs_notes_secrets_and_signatures_outlast_a_controller_and_its_disk(un
         shutil.rmtree(site.folder / "state-0")
         assert (recalled(second), recalled(second, query="When is a report due?")) == (texts[::-1], texts[:1])
         assert second.task(large.id).args["anything"] == TEXT
-        assert controllers[1].doctor()["secret crm"]["ok"]
+        checks = controllers[1].doctor()
+        assert (checks["secret crm"]["ok"], checks["notes memory"]["detail"]) == (True, "kept in the store")
         assert controllers.client(1, who="auditor").call("audit.checkpoint").result["detail"]["key"] == signer
 
         forgotten = [each.call("notes.forget", "memory", {"id": ids[1]}).result["forgotten"] for each in (bob, second)]

@@ -26,8 +26,8 @@ _PRIVATE = ("*.key", "*.key.*", "*.pem", "*.env", "*.password", ".*")
 _MACHINE_SPECIFIC = (
     "broker.port",
     "local-edge",
-    "controllers",
-    "stops",
+    "cluster.members",
+    "stops.drafts",
     "stops*.spool",
     "*.db-reserve",
     "lost+found",

@@ -72,7 +72,7 @@ def move(config_path: Path) -> dict[str, Any]:
 def _copy_keys(connection: Connection, rulebook: Rulebook) -> None:
     """Put each key in the `keys` folder, unless it is there, and record its fingerprint."""
     for name in COST_OF_LOSS:
-        old, new = KeyFile(name, rulebook.state / name), rulebook.key(name)
+        old, new = rulebook.key_in_state(name), rulebook.key(name)
         if old.path.exists() and not new.expected:
             new = new._replace(expected=fingerprint(old.load()))
         if not new.path.exists() and (old.path.exists() or keys.is_in_use(connection, name)):

@@ -57,7 +57,7 @@ class DeviceHub:
         self.readings = Readings()
         signer, bucket = rulebook.key(CONTROLLER).load(), None
         if rulebook.config.has_local_state:
-            storage = storage_of(rulebook, core.store.id, "stops", state / "stops")
+            storage = storage_of(rulebook, core.store.id, "stops", state / "stops.drafts")
             bucket = BucketSpool(storage, core.id, signer, core.peers.others)
         try:
             state.mkdir(mode=0o700, parents=True, exist_ok=True)

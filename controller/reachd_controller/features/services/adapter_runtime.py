@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
-from reachd_adapters import Adapter, Caller, Failure, Launch, Pending, Program
+from reachd_adapters import Adapter, Caller, Context, Failure, Launch, Pending, Program
 from reachd_adapters.sandbox.adapter import SandboxAdapter
 from reachd_adapters.sandbox.program import SandboxedProgram
 from reachd_controller.base.errors import Code, SetupError
@@ -20,6 +20,16 @@ from reachd_controller.features.secrets.vault import Vault
 from reachd_controller.features.services.catalog import AdapterEntry
 from reachd_controller.features.services.hooks import Hooks
 from reachd_controller.store import facts
+from reachd_controller.store.store import Store
+
+
+async def adapter_class(name: str, setup: AdapterSetup, store: Store) -> Callable[[Any, Context], Adapter[Any]]:
+    """Return what makes a configured adapter. That is its own class, except for notes that are kept in the store."""
+    if name == NOTES and await store.read(partial(facts.get, name=facts.HOLDS_NOTES)):
+        from reachd_controller.features.services.stored_notes import StoredNotesAdapter  # Few installations need it.
+
+        return partial(StoredNotesAdapter, store=store)
+    return setup.kind
 
 
 class AdapterRuntime:
@@ -54,9 +64,9 @@ class AdapterRuntime:
         setups = await asyncio.to_thread(with_removed, rulebook.adapters, self._context.state)
         for name, setup in setups.items():
             if name not in self._adapters:
-                is_in_store = name == NOTES and await self._core.store.read(partial(facts.get, name=facts.HOLDS_NOTES))
+                make = await adapter_class(name, setup, self._core.store)
                 try:
-                    adapter = self._stored_notes(setup) if is_in_store else setup.kind(setup.settings, self._context)
+                    adapter = make(setup.settings, self._context)
                     await adapter.start()
                 except Exception as error:
                     raise SetupError(f"Adapter {name} did not start: {error}") from error
@@ -66,11 +76,6 @@ class AdapterRuntime:
                 self._adapters[name].reconfigure(setup.settings)
         for name in self._adapters.keys() - setups.keys():
             self._closing.append(asyncio.create_task(self._close_when_idle(self._adapters.pop(name))))
-
-    def _stored_notes(self, setup: AdapterSetup) -> Adapter[Any]:
-        from reachd_controller.features.services.stored_notes import StoredNotesAdapter  # Few installations need it.
-
-        return StoredNotesAdapter(cast(Any, setup.settings), self._context, self._core.store)
 
     async def _close_when_idle(self, adapter: Adapter[Any]) -> None:
         if attempts := [task for task, each in self._attempts.items() if each is adapter]:

@@ -6,13 +6,13 @@ Each recall reads the caller's notes, and searches them in an index that it buil
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
 
-from reachd_adapters import Attempt, Context, Failure
-from reachd_adapters.knowledge import budget, index, notebook
+from reachd_adapters import Attempt, Check, Context, Failure
+from reachd_adapters.knowledge import budget, health, index, notebook
 from reachd_adapters.knowledge.embedding import Model
 from reachd_adapters.knowledge.notes import FORGET, STORE, NotesAdapter
 from reachd_adapters.knowledge.settings import Notebook, Notebooks
@@ -76,6 +76,10 @@ class StoredNotesAdapter(NotesAdapter):
         found = await self._in_thread(_search, book, model, rows, query, int(args["limit"]) + 1)
         kept, marks = budget.within(found, args["limit"], args["max_chars"])
         return {"notes": kept, **marks}
+
+    async def health(self) -> Sequence[Check]:
+        checks = (health.of_notebook(*each, self.context, is_in_store=True) for each in self.settings.root.items())
+        return await asyncio.to_thread(lambda: [check for each in checks for check in each])
 
     async def _in_thread(self, operation: Callable[..., T], *args: Any) -> T:
         return await asyncio.wrap_future(self._thread.submit(operation, *args))
