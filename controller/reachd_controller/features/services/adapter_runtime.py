@@ -25,7 +25,7 @@ from reachd_controller.store.store import Store
 
 async def adapter_class(name: str, setup: AdapterSetup, store: Store) -> Callable[[Any, Context], Adapter[Any]]:
     """Return what makes a configured adapter. That is its own class, except for notes that are kept in the store."""
-    if name == NOTES and await store.read(partial(facts.get, name=facts.HOLDS_NOTES)):
+    if name == NOTES and await store.read(lambda it: facts.get(it, facts.HOLDS_NOTES) is not None):
         from reachd_controller.features.services.stored_notes import StoredNotesAdapter  # Few installations need it.
 
         return partial(StoredNotesAdapter, store=store)
