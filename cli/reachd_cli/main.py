@@ -114,6 +114,8 @@ _PANELS: dict[str, dict[str, Command | None]] = {  # None stands for a command o
         "backup": None,
         "restore": None,
         "move-store": None,
+        "move-state": None,
+        "keys": None,
         "purge": retention.purge,
         "tokens": tokens.app,
         "policy": None,

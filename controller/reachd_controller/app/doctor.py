@@ -15,12 +15,15 @@ from reachd_controller.app.backups.relocation import require_nothing_left_behind
 from reachd_controller.app.features import loader
 from reachd_controller.base.errors import SetupError
 from reachd_controller.base.host_memory import HostMemory
+from reachd_controller.base.keys import COST_OF_LOSS
 from reachd_controller.config.guards import mask_place
 from reachd_controller.core.blobs.storages import location, storages_of
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.features.secrets.sealed import SealedSecrets
 from reachd_controller.features.secrets.vault import Vault
+from reachd_controller.features.services.adapter_runtime import adapter_class
 from reachd_controller.features.status.unmatched_names import unmatched_names
+from reachd_controller.store.database import is_missing
 from reachd_controller.store.store import Store
 
 _MIB = 1024 * 1024
@@ -39,6 +42,9 @@ async def examine(config_path: Path | None) -> list[Check]:
         return [Check("files", False, str(error))]
     context = rulebook.context(own_id, "doctor")
     checks = [_check_policy(rulebook), _check_disk(rulebook), await _check_memory(rulebook), *_exemptions(rulebook)]
+    checks += [
+        _check_key(rulebook, name) for name in COST_OF_LOSS if rulebook.config.keys or name in rulebook.key_fingerprints
+    ]
     if rulebook.config.storage.s3:
         checks.append(await _check_bucket(rulebook))
     try:
@@ -46,17 +52,28 @@ async def examine(config_path: Path | None) -> list[Check]:
     except SetupError as error:
         checks.append(Check("storage", False, str(error)))
     async with AsyncExitStack() as stack:
-        if rulebook.config.secrets:
+        store = None
+        if rulebook.config.secrets or not is_missing(rulebook.store):
             stack.push_async_callback((store := Store(rulebook.store)).close)
+        if store and rulebook.config.secrets:
             vault = Vault(lambda: rulebook, SealedSecrets(store, lambda: rulebook))
             stack.push_async_callback(vault.close)
             checks += [
                 await _check_secret(vault, name) for name, each in rulebook.config.secrets.items() if not each.oauth2
             ]
             context = replace(context, secrets=vault)
-        for setup in rulebook.adapters.values():
-            checks += await setup.kind(setup.settings, context).health()
+        for name, setup in rulebook.adapters.items():
+            make = await adapter_class(name, setup, store) if store else setup.kind
+            checks += await make(setup.settings, context).health()
     return checks
+
+
+def _check_key(rulebook: Rulebook, name: str) -> Check:
+    try:
+        rulebook.key(name).load()
+    except SetupError as error:
+        return Check(name, False, str(error))
+    return Check(name, True, "can be used")
 
 
 async def _check_bucket(rulebook: Rulebook) -> Check:

@@ -1,16 +1,16 @@
 """Starts, reloads and closes adapters, and passes attempts to them."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from reachd_adapters import Adapter, Caller, Failure, Launch, Pending, Program
+from reachd_adapters import Adapter, Caller, Context, Failure, Launch, Pending, Program
 from reachd_adapters.sandbox.adapter import SandboxAdapter
 from reachd_adapters.sandbox.program import SandboxedProgram
 from reachd_controller.base.errors import Code, SetupError
-from reachd_controller.config.adapters import SANDBOX, with_removed
+from reachd_controller.config.adapters import NOTES, SANDBOX, AdapterSetup, with_removed
 from reachd_controller.core.context import Core
 from reachd_controller.core.lifecycle.execution import Execution
 from reachd_controller.core.rulebook import Rulebook
@@ -19,6 +19,17 @@ from reachd_controller.features.network.sandbox_egress import SandboxEgress
 from reachd_controller.features.secrets.vault import Vault
 from reachd_controller.features.services.catalog import AdapterEntry
 from reachd_controller.features.services.hooks import Hooks
+from reachd_controller.store import facts
+from reachd_controller.store.store import Store
+
+
+async def adapter_class(name: str, setup: AdapterSetup, store: Store) -> Callable[[Any, Context], Adapter[Any]]:
+    """Return what makes a configured adapter. That is its own class, except for notes that are kept in the store."""
+    if name == NOTES and await store.read(lambda it: facts.get(it, facts.HOLDS_NOTES) is not None):
+        from reachd_controller.features.services.stored_notes import StoredNotesAdapter  # Few installations need it.
+
+        return partial(StoredNotesAdapter, store=store)
+    return setup.kind
 
 
 class AdapterRuntime:
@@ -66,8 +77,9 @@ class AdapterRuntime:
         for name, setup in setups.items():
             if name not in self._adapters:
                 is_short = self._sandbox_memory_is_short if name == SANDBOX else self._memory_is_short
+                make = await adapter_class(name, setup, self._core.store)
                 try:
-                    adapter = setup.kind(setup.settings, replace(self._context, memory_is_short=is_short))
+                    adapter = make(setup.settings, replace(self._context, memory_is_short=is_short))
                     await adapter.start()
                 except Exception as error:
                     raise SetupError(f"Adapter {name} did not start: {error}") from error
