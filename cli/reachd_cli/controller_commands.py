@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import typer
 
-from reachd_cli import backups, demo, doctor, images, importing, install, policy, schemas
+from reachd_cli import backups, demo, doctor, images, importing, install, keys, policy, schemas
 
 COMMANDS: dict[str, Callable[..., None] | typer.Typer] = {
     "backup": backups.backup,
@@ -13,6 +13,8 @@ COMMANDS: dict[str, Callable[..., None] | typer.Typer] = {
     "images": images.app,
     "import": importing.app,
     "init": install.init,
+    "keys": keys.app,
+    "move-state": backups.move_state,
     "move-store": backups.move_store,
     "policy": policy.app,
     "restore": backups.restore,
