@@ -81,7 +81,10 @@ class Action:
     summary_fields: Sequence[str] = ()
     """The fields of the result that a model needs. By default it gets all of them."""
     verbatim_fields: Sequence[str] = ()
-    """The fields of its result that masking leaves alone, such as a file in transfer."""
+    """The fields of its result that masking leaves alone, such as a file in transfer.
+
+    `files.*` means that `files` maps names to values from `Attempt.blobs`, which are returned exactly or not at all.
+    """
     streamed_arguments: Sequence[str] = ()
     """The arguments of bytes that the adapter reads in pieces, through `Attempt.blobs`. `files.*` means each member of
     `files`. Every other argument arrives whole, however it was sent.

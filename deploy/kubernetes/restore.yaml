@@ -15,11 +15,13 @@
 #   kubectl delete -f restore.yaml
 #   kubectl -n reach scale deployment/controller --replicas 2
 #
-# To leave a shared volume, first copy out its keys, and make the secret `keys` from them:
+# To leave a shared volume, first copy out its keys, and make the secrets `keys` and `storage`:
 #
 #   umask 077 && mkdir keys
 #   kubectl -n reach exec deployment/controller -- sh -c 'cd /var/lib/reach && tar -c *.key' | tar -x -C keys
 #   reach keys create keys
+#   kubectl -n reach create secret generic keys --from-file=keys
+#   kubectl -n reach create secret generic storage --from-file=secret-key=<(tr -d '\n' < storage.password)
 #
 # Then update the ConfigMap, and follow the steps of a restore with two changes. Give this pod the old volume, as
 # `{name: state, persistentVolumeClaim: {claimName: state}}`, and run `reach move-state` in place of `reach restore`.

@@ -116,7 +116,7 @@ def run_action(profile: Profile) -> Action:
         timeout_s=profile.max_timeout_s + 2 * profile.start_timeout_s + 2 * profile.grace_s,
         cancellable=True,
         summary_fields=("ended", "exit_code", "stdout", "stderr", "truncated", "files"),
-        verbatim_fields=("peak_memory_bytes", "stdout_size_bytes", "stderr_size_bytes"),
+        verbatim_fields=("files.*", "peak_memory_bytes", "stdout_size_bytes", "stderr_size_bytes"),
         streamed_arguments=("stdin", "files.*"),
         check=partial(_check, profile),
         returns=_RETURNS,

@@ -12,7 +12,7 @@ from pathlib import Path
 import structlog
 from sqlalchemy import Connection
 
-from reachd_controller.app.backups.keys import is_in_use
+from reachd_controller.app.backups.keys import is_in_use, require_copy
 from reachd_controller.app.backups.moving import IN_USE
 from reachd_controller.base.clock import wall_clock_us
 from reachd_controller.base.errors import SetupError, StoreOpenError
@@ -68,8 +68,7 @@ def _check_given(rulebook: Rulebook, key: KeyFile) -> str:
         if not (key.expected or key.path.exists()):
             raise SetupError(f"{key.path} is missing. `reach keys create FOLDER` makes the keys of a new installation.")
         return fingerprint(key.load())
-    if not key.path.exists() or fingerprint(key.load()) != fingerprint(earlier.load()):
-        raise SetupError(f"{key.path} must be a copy of {earlier.path}, which has been in use. Copy it there.")
+    require_copy(key, earlier)
     return fingerprint(key.load())
 
 

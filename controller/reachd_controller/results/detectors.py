@@ -10,7 +10,8 @@ from functools import cache
 
 MAX_MATCH_BYTES = 512  # The length of the longest match, with the bytes that it looks at on either side.
 _CONTEXT_BYTES = 2
-_BEFORE, _AFTER = rb"(?<![0-9A-Za-z])(?<![0-9]\.)", rb"(?![0-9A-Za-z]|\.[0-9])"
+# A number may end in `.0`, which is how a table prints a column of whole numbers that has an empty cell.
+_BEFORE, _AFTER = rb"(?<![0-9A-Za-z])(?<![0-9]\.)", rb"(?![0-9A-Za-z]|\.[1-9]|\.0[0-9])"
 _PART_OF_A_VALUE = re.compile(r"\A(?=[\w.%+@ ()/-])[\w.%+@-]*[\d ()./+-]*", re.ASCII)
 
 

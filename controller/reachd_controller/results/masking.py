@@ -23,13 +23,22 @@ class Masker:
         """Leave a result's `verbatim_fields` alone, and elsewhere also remove every value within `hidden`."""
         self._kinds = mask.detect
         self._fields = [f".{field.lower()}" for field in mask.fields]
-        self._verbatim = verbatim_fields
+        self._file_maps = [field.removesuffix(".*") for field in verbatim_fields if field.endswith(".*")]
+        self._verbatim = {*verbatim_fields, *self._file_maps}
         self._hidden = Literals(self._secrets(hidden, "", inside=True))
 
     def result(self, result: Mapping[str, Any]) -> dict[str, Any]:
         """Return a masked copy of a result."""
         masked = self._value({key: value for key, value in result.items() if key not in self._verbatim}, "")
-        return {**masked, **{key: value for key, value in result.items() if key in self._verbatim}}
+        files = {key: self._without_masked_names(result[key]) for key in self._file_maps if key in result}
+        return {**masked, **{key: value for key, value in result.items() if key in self._verbatim}, **files}
+
+    def hides_a_file_name(self, result: Mapping[str, Any]) -> bool:
+        """Return whether masking a result leaves out a file, because its name holds a masked value."""
+        return any(self._text(name) != name for key in self._file_maps for name in result.get(key, ()))
+
+    def _without_masked_names(self, files: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: content for name, content in files.items() if self._text(name) == name}
 
     def message(self, message: str, *sources: Any) -> str:
         """Mask a message. It has no fields, so the values that masked fields have in `sources` are removed from it."""
@@ -67,7 +76,7 @@ class Masker:
             return self._bytes(value) or self._object(self._table(value, path), path)
         if isinstance(value, list | tuple):
             return [self._value(element, path) for element in value]
-        if type(value) is int and (masked := self._text(str(value))) != str(value):
+        if type(value) in (int, float) and (masked := self._text(str(value))) != str(value):
             return masked
         return self._text(value) if isinstance(value, str) else value
 

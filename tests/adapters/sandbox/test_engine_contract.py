@@ -64,6 +64,10 @@ for number in map(int, sys.argv[1:]):
     assert older == "-1 EPERM" or "syscalls" in engine.declared
 
 
+def test_a_job_cannot_dump_core_or_open_files_without_limit(reach):
+    assert reach.run("ulimit -Hc; ulimit -Hn", language="bash").stdout.split() == ["0", "4096"]
+
+
 def test_the_number_of_files_is_limited_if_that_is_declared(engine, reach):
     code = "import os\nfor n in range(3000): os.mkdir(str(n))"
     is_limited = "the number of files is bounded only by memory" not in engine.declared

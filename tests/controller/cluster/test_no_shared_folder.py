@@ -143,6 +143,9 @@ def test_an_installation_leaves_its_state_folder(way, unshared, store_server, tm
     else:
         elsewhere = site.another("elsewhere", state="empty").config_path
         assert "No controller has served from" in reach("move-state", "-c", elsewhere).err
+        assert reach("keys", "create", unshared["keys"]).returncode == 0
+        assert "must be a copy of" in site.local("move-state").err
+        shutil.rmtree(unshared["keys"])
         (tmp_path / "s3.password").write_text("another-secret-key")
         assert ("and repeat" in site.local("move-state").err, site.snapshot.exists()) == (True, True)
         (tmp_path / "s3.password").write_text(S3_LOGIN["secret_key"])

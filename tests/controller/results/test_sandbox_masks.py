@@ -8,6 +8,8 @@ from reachd import Output, TaskFailed
 from reachd_controller.app import doctor
 from reachd_controller.app.features import loader
 from reachd_controller.base.errors import SetupError
+from reachd_controller.config.guards import Mask
+from reachd_controller.results.masking import Masker
 from tests.support.engines import IMAGE
 from tests.support.installation import NO_SANDBOXES, Installation, failure, rule
 
@@ -63,9 +65,22 @@ def test_a_collected_file_that_is_withheld_is_never_stored(site, agent):
     assert_withheld(caught.value)
     result, numbers = agent.task(caught.value.task_id).result, "".join(f"{n}\n" for n in range(1, 100001))
     assert result["stdout"] == "done\n"
-    assert result["files"] == {"a": numbers, "b": "[masked]", "c": numbers, "d": "[masked]", "[email]": "hi\n"}
+    assert result["files"] == {"a": numbers, "b": "[masked]", "c": numbers, "d": "[masked]"}
     assert not [path for path in site.folder.rglob("*") if path.is_file() and b"ann@example.com" in path.read_bytes()]
     assert agent.run("seq 100000 > a", language="bash", collect=["a"]).files == {"a": numbers.encode()}
+
+
+def test_a_collected_file_is_never_altered_or_renamed_for_its_name(agent):
+    files = {"salary": b"1", "out/march.salary": b"2"}
+    assert agent.run("pass", files=files, collect=["**"]).files == files
+    assert_withheld(failure(agent.run, f"touch $({PRINT})", language="bash", collect=["*.com"]))
+
+
+def test_a_card_number_is_masked_when_a_table_has_made_it_a_float(agent):
+    assert agent.run("print(float(4111111111111100 + 11), 1.05)").stdout == "[card].0 1.05\n"
+    assert Masker(Mask(detect=["card"])).result({"rows": [[4111111111111111.0, 1.05]]}) == {
+        "rows": [["[card].0", 1.05]]
+    }
 
 
 def test_no_workflow_or_route_gets_a_file_past_the_mask(agent):

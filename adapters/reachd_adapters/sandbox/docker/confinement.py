@@ -61,6 +61,7 @@ def adapt_to_podman(config: dict[str, Any]) -> None:
     host = config["HostConfig"]
     # On Fedora and Red Hat, /run/secrets would hold the host's subscription keys.
     host["SecurityOpt"] = ["no-new-privileges", "mask=/run/secrets"]
+    host["PidMode"] = host["UTSMode"] = "private"  # Or containers.conf would decide.
     mounts = dict.fromkeys(["/run", "/var/tmp"], _MASKED) | host["Tmpfs"]
     host["Tmpfs"] = {path: options.partition(",nr_inodes=")[0] + ",notmpcopyup" for path, options in mounts.items()}
 

@@ -6,6 +6,7 @@ search is made here from outside, as root would make it, and the container is to
 """
 
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Any
 
 import docker
@@ -27,8 +28,12 @@ def find_python(api: docker.APIClient, image: Mapping[str, Any], config: Mapping
     try:
         url = f"{api.base_url}/v{api.api_version}/containers/{container_id}/archive"
         for path in candidates:
-            if api.head(url, params={"path": path}, timeout=api.timeout).ok:
+            answer = api.head(url, params={"path": path}, timeout=api.timeout)
+            if answer.ok:
                 return path
+            if answer.status_code != HTTPStatus.NOT_FOUND:
+                message = f"Docker answered {answer.status_code} when asked for {path} in the image {config['Image']}."
+                raise SandboxFailure("engine_refused", f"{message} A proxy must allow HEAD on a container's archive.")
     finally:
         api.remove_container(container_id, v=True, force=True)
     message = f"The image {config['Image']} has no python3 on its PATH, {search_path}."

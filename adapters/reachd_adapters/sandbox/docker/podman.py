@@ -11,7 +11,7 @@ from typing import Any
 
 from reachd_adapters.sandbox.engine import HOSTS_KERNEL, Listener, SandboxFailure, Strength, Traits, syscall_filter
 from reachd_adapters.sandbox.measurement import CGROUP_FILES, Findings
-from reachd_adapters.sandbox.profile import IsolationControl, Profile
+from reachd_adapters.sandbox.profile import RLIMITS, IsolationControl, Profile
 from reachd_images import bundle
 
 _MAX_REPORT_BYTES = 16 * 1024
@@ -33,9 +33,9 @@ def require_usable_runtime(info: Mapping[str, Any], declared: Traits, name: str,
 
 
 async def prelude() -> bytes:
-    """Return the prelude that adds our syscall list and reports the cgroup's limits."""
+    """Return the prelude that adds our syscall list, sets the rlimits that rootless Podman drops, and reports."""
     survey = {"cgroup_files": CGROUP_FILES, "canary": None, "timeout_s": 0}
-    return bundle.pack_prelude({"rlimits": {}, "filter": await syscall_filter(), "survey": survey})
+    return bundle.pack_prelude({"rlimits": RLIMITS, "filter": await syscall_filter(), "survey": survey})
 
 
 def traits_of(found: Findings, container: Mapping[str, Any], profile: Profile) -> Traits:

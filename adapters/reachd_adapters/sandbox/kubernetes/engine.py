@@ -53,9 +53,12 @@ class Kubernetes:
         return [Check("engine", True, f"Kubernetes {version}, namespace {self._settings.namespace}")]
 
     async def start(self, name: str, profile: Profile, listener: Listener) -> Pod:
+        # The canary comes first, because a pod that has started waits only so long for its first input.
+        policies = (await self._cluster.call("GET", self._cluster.network_policies))["items"]
+        canary = await self._live_canary(profile) if survey.denies_all(policies) else None
         pod = await self._start_pod(name, profile, self._owner.labels)
         try:
-            pod.traits = await self._confine_and_measure(pod, profile)
+            pod.traits = await self._confine_and_measure(pod, profile, policies, canary)
         except BaseException:
             await pod.destroy()
             raise
@@ -74,9 +77,9 @@ class Kubernetes:
             raise
         return pod
 
-    async def _confine_and_measure(self, pod: Pod, profile: Profile) -> Traits:
-        policies = (await self._cluster.call("GET", self._cluster.network_policies))["items"]
-        canary = await self._live_canary(profile.image) if survey.denies_all(policies) else None
+    async def _confine_and_measure(
+        self, pod: Pod, profile: Profile, policies: survey.Policies, canary: Pod | None
+    ) -> Traits:
         instructions = {
             "rlimits": confinement.rlimits(profile),
             "filter": await syscall_filter(),
@@ -87,22 +90,22 @@ class Kubernetes:
                 "timeout_s": 0 if IsolationControl.NETWORK in profile.waive else _POLICY_LAG_S,
             },
         }
-        found = read_findings(await pod.ask(bundle.pack_prelude(instructions)), profile)
-        if canary and await self._live_canary(profile.image) is not canary:
+        found = read_findings(await pod.ask(bundle.pack_prelude(instructions), profile), profile)
+        if canary and await self._live_canary(profile) is not canary:
             raise SandboxFailure("sandbox_broken", "The pod that tests the network policy was lost during the test.")
         return survey.traits_of(found, profile, policies)
 
-    async def _live_canary(self, image: str) -> Pod:
+    async def _live_canary(self, served: Profile) -> Pod:
         async with self._canary_in_use:
             if self._canary:
                 with suppress(SandboxFailure):
-                    await self._canary.ask(b"\n")
+                    await self._canary.ask(b"\n", served)
                     return self._canary
                 await self._canary.destroy()
             self._canary = None
-            profile = Profile(image=image, memory_mb=64, cpus=0.25)
+            profile = Profile(image=served.image, memory_mb=64, cpus=0.25)
             self._canary = await self._start_pod("canary", profile, self._owner.labels | survey.CANARY_LABELS)
-            await self._canary.ask(bundle.pack_prelude({"listen": _CANARY_PORT}) + b"\n")
+            await self._canary.ask(bundle.pack_prelude({"listen": _CANARY_PORT}) + b"\n", served)
             return self._canary
 
     async def _remove_unremoved(self) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 
 import aiohttp
 
-from reachd_adapters.sandbox.engine import STDERR_TAIL_BYTES, ExitInfo, Listener, SandboxFailure, Traits
+from reachd_adapters.sandbox.engine import STDERR_TAIL_BYTES, ExitInfo, Listener, SandboxFailure, Traits, too_slow
 from reachd_adapters.sandbox.kubernetes import relay
 from reachd_adapters.sandbox.kubernetes.cluster import Cluster, Gone
+from reachd_adapters.sandbox.profile import Profile
 
 _STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
 _MESSAGE_BYTES = 256 * 1024
@@ -18,7 +19,6 @@ _QUEUED_MESSAGES = 4
 _POLL_S = (0.1,) * 20 + (0.5,) * 20
 _SLOWEST_POLL_S = 2.0
 _NO_IMAGE = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
-_ANSWER_S = 30
 
 
 class Pod:
@@ -91,13 +91,16 @@ class Pod:
             self._has_room.clear()
             await self._has_room.wait()
 
-    async def ask(self, question: bytes) -> bytes:
+    async def ask(self, question: bytes, profile: Profile) -> bytes:
         """Write to the pod, and return the line that it answers with. Raise `SandboxFailure` if there is none."""
         self.write(question)
-        with suppress(TimeoutError, ValueError):
-            if (line := await asyncio.wait_for(self._lines.readline(), _ANSWER_S)).endswith(b"\n"):
-                return line
-        cause = (await self.exit_info()).stderr_tail or "it never answered"
+        try:
+            with suppress(ValueError):
+                if (line := await asyncio.wait_for(self._lines.readline(), profile.start_timeout_s)).endswith(b"\n"):
+                    return line
+            cause = (await self.exit_info()).stderr_tail or "it ended without an answer"
+        except TimeoutError:
+            cause = too_slow("it did not answer", profile)
         raise SandboxFailure("sandbox_broken", f"A pod did not start: {cause}")
 
     def hand_over(self, listener: Listener) -> None:

@@ -29,10 +29,10 @@ os.execvp(sys.argv[1], sys.argv[1:])
 RECEIVE = (*_PYTHON, _RECEIVE)
 """The start of the sandbox's command. It takes over the streams, and then executes the words that follow it."""
 
-_CONNECT = """\
+_CONNECT = f"""\
 import _socket, os, struct, time
 sandbox = _socket.socket(_socket.AF_UNIX)
-give_up_at = time.monotonic() + 20
+give_up_at = time.monotonic() + {_GIVE_UP_S}
 while sandbox.connect_ex("\\0reachd-relay"):
     if time.monotonic() > give_up_at:
         raise SystemExit("the sandbox's container did not take the connection")

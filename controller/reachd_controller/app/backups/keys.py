@@ -7,7 +7,8 @@ from typing import Any, Literal, TypedDict
 
 from sqlalchemy import Connection, literal, select, union_all
 
-from reachd_controller.base.keys import AUDIT, CONTROLLER, COST_OF_LOSS, SECRETS, fingerprint
+from reachd_controller.base.errors import SetupError
+from reachd_controller.base.keys import AUDIT, CONTROLLER, COST_OF_LOSS, SECRETS, KeyFile, fingerprint
 from reachd_controller.core.env_values import ENCRYPTED_MARK
 from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.features.audit.checkpoints import EVENT as CHECKPOINT
@@ -45,7 +46,8 @@ def check(connection: Connection, rulebook: Rulebook, expected: Mapping[str, str
     """Return the status of each key that has a fingerprint in `expected`, or that the store shows to be in use."""
     found: list[Key] = []
     for name, path in paths(rulebook).items():
-        if name in expected or is_in_use(connection, name):
+        # Every installation makes `secrets.key` at its first start, so a fingerprint does not show that it is needed.
+        if (name in expected and name != SECRETS) or is_in_use(connection, name):
             status: Status
             if not (key := _read(path)):
                 status = "different" if path.exists() else "missing"
@@ -64,6 +66,13 @@ def problem(key: Key) -> str | None:
         return None
     remedy = f"Put your copy there and restart any controller, or else {COST_OF_LOSS[key['name']]}."
     return f"{key['path']} {faults[key['status']]}. It {key['purpose']}. {remedy}"
+
+
+def require_copy(key: KeyFile, earlier: KeyFile) -> None:
+    """Raise `SetupError` unless a key in the `keys` folder is the one that has been in use in `state`."""
+    given, in_use = _read(key.path), earlier.load()
+    if not given or fingerprint(given) != fingerprint(in_use):
+        raise SetupError(f"{key.path} must be a copy of {earlier.path}, which has been in use. Copy it there.")
 
 
 def _read(path: Path) -> Signer | None:

@@ -75,6 +75,8 @@ def _copy_keys(connection: Connection, rulebook: Rulebook) -> None:
         old, new = rulebook.key_in_state(name), rulebook.key(name)
         if old.path.exists() and not new.expected:
             new = new._replace(expected=fingerprint(old.load()))
+        if old.path.exists() and new.path.exists() and new.expected == fingerprint(old.load()):
+            keys.require_copy(new, old)
         if not new.path.exists() and (old.path.exists() or keys.is_in_use(connection, name)):
             write_private(new.path, old._replace(expected=new.expected).load().secret, replace=False)
         if not new.path.exists():  # It has never been used.

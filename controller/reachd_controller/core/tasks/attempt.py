@@ -60,6 +60,9 @@ async def run_attempt(
     if masked_blobs and masked_blobs.objection and not failure:
         cause = f"It ran, but a file {masked_blobs.objection}. Each such file is {HIDDEN} in the result."
         failure = withheld(entry, cause, has_run=True)
+    elif masker and isinstance(result, Mapping) and masker.hides_a_file_name(result) and not failure:
+        cause = "It ran, but a file's name holds a value that is masked. Each such file is left out of the result."
+        failure = withheld(entry, cause, has_run=True)
 
     state = State.RUNNING if isinstance(result, Pending) else State.SUCCEEDED
     outcome = Outcome(state, attempt.usage, time.monotonic() - started_at, milestones=active.take_milestones())
