@@ -102,8 +102,8 @@ DETAILS = {
         "way it is a job like those of `workspace.exec`."
     ),
     "workspace.exec": (
-        "Each command is a job. A timeout, a limit, a signal or a cancellation ends all that the job has started. What it leaves "
-        "running when it exits, as with `nohup server &`, becomes one background process, which gets the output "
+        "Each command is a job. A timeout, a limit, a signal or a cancellation ends all that the job has started. "
+        "What it leaves running when it exits, as with `nohup server &`, becomes one background process, which gets the output "
         "from then on. That needs policy to grant the same command as a `processes.start`, with no approval or "
         "rate limit, and a `stream` other than `both`. Otherwise those processes are ended.\n\n"
         "- Python writes no `__pycache__` for what it imports, so an edit always takes effect.\n"
