@@ -24,6 +24,7 @@ from reachd_adapters.contract import (
     Risk,
     Secrets,
     Target,
+    ToolHints,
     Usage,
 )
 
@@ -43,5 +44,6 @@ __all__ = [
     "Risk",
     "Secrets",
     "Target",
+    "ToolHints",
     "Usage",
 ]

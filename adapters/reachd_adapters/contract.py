@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, NoReturn, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, NoReturn, Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -53,6 +53,29 @@ class Inverse:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ToolHints:
+    """How an action is offered to a model as a tool. Hints grant and forbid nothing, and do not void approvals."""
+
+    listing: Literal["first", "usual", "on_request", "never"] = "usual"
+    """Whether the tool is in a model's list. If there are too many tools, those that are `first` keep their place.
+
+    A model finds one that is `on_request` by searching. An action that needs a stream or constant renewal is `never` a
+    tool.
+    """
+    effect: Literal["reads", "adds", "destroys"] | None = None
+    """Whether the action only reads, only adds, or may overwrite or delete. MCP clients use it to decide when to ask.
+
+    By default an action of low risk reads if it is idempotent and adds if it is not, and any other may destroy.
+    """
+    rare_arguments: Sequence[str] = ()
+    """The optional arguments that a short list of tools leaves out. They can still be given."""
+    hidden_arguments: Sequence[str] = ()
+    """The optional arguments that a model cannot use, and is never shown."""
+    success: Mapping[str, Any] = field(default_factory=dict)
+    """The values that fields of the result have if the caller's code worked. With any other, the answer is an error."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Action:
     """One operation that a target offers, with what the controller must know to check, time and retry it."""
 
@@ -80,6 +103,10 @@ class Action:
     """The action that undoes this one."""
     summary_fields: Sequence[str] = ()
     """The fields of the result that a model needs. By default it gets all of them."""
+    summary_limits: Mapping[Literal["rows", "characters"], int] = field(default_factory=dict, compare=False)
+    """Other defaults for the summary's `rows` and `characters`, if a model needs more of the result than is usual."""
+    tool: ToolHints = field(default_factory=ToolHints, compare=False)
+    """How the action is offered to a model."""
     verbatim_fields: Sequence[str] = ()
     """The fields of its result that masking leaves alone, such as a file in transfer."""
     streamed_arguments: Sequence[str] = ()

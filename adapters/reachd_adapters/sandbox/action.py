@@ -6,7 +6,7 @@ from typing import Any
 
 from reachd_adapters import json_bytes
 from reachd_adapters.blobs import is_reference
-from reachd_adapters.contract import Action, Risk
+from reachd_adapters.contract import Action, Risk, ToolHints
 from reachd_adapters.sandbox.profile import FILES_PER_MB, LANGUAGES, MIB, WORKDIR, Profile
 from reachd_adapters.schemas import closed_object
 from reachd_images.runner.files import MAX_DEPTH, MAX_FILES, MAX_NAME_BYTES
@@ -22,6 +22,7 @@ SERVICES = {
     "description": "Targets that its code may call, by a POST of {action, target, args} to "
     "http://reach.internal/v1/dispatch.",
 }
+SUCCESS = {"ended": "exited", "exit_code": 0}
 EXAMPLES = {"python": "print(6 * 7)", "bash": "echo $((6 * 7))", "javascript": "console.log(6 * 7)"}
 _RETURNS = """\
 The script's output and how it ended. A script that exits with an error still makes a task that succeeded.
@@ -117,6 +118,7 @@ def run_action(profile: Profile) -> Action:
         cancellable=True,
         summary_fields=("ended", "exit_code", "stdout", "stderr", "truncated", "files"),
         verbatim_fields=("files", "peak_memory_bytes", "stdout_size_bytes", "stderr_size_bytes"),
+        tool=ToolHints(listing="first", rare_arguments=("stdin", "args", "env", "services"), success=SUCCESS),
         streamed_arguments=("stdin", "files.*"),
         check=partial(_check, profile),
         returns=_RETURNS,

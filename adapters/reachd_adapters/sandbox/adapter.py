@@ -46,7 +46,7 @@ class SandboxAdapter(Adapter[SandboxSettings]):
         return [
             Target(
                 name=name,
-                description=profile.description,
+                description=profile.overview,
                 labels={"kind": "sandbox"} | profile.labels,
                 actions=[run_action(profile)],
                 memory_bytes=profile.memory_mb * MIB if settings.engine.is_local else 0,

@@ -70,7 +70,10 @@ class Profile(BaseModel):
     runtime: str | None = Field(None, pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=100)
     """A Docker runtime, such as gVisor's, or a Kubernetes runtime class. The default is the engine's."""
     description: str = Field("", max_length=1000)
-    """The text that callers and models see about this profile."""
+    """What the image has, for callers and models. The sizes of the memory and the disk are added to it.
+
+    Without it, they are told the profile's `languages` and `preload`.
+    """
     labels: dict[str, str] = {}
     """Labels that policy can match. Every profile also has the label `kind: sandbox`."""
     languages: list[Literal["python", "bash", "javascript"]] = Field(["python", "bash"], min_length=1)
@@ -152,6 +155,13 @@ class Profile(BaseModel):
         """The size of every writable mount, by path. Together they stay under half the memory limit."""
         disk_mb = self.disk_mb or self.memory_mb // 4
         return {WORKDIR: disk_mb, "/tmp": disk_mb // 2, "/dev/shm": disk_mb // 4}
+
+    @property
+    def overview(self) -> str:
+        """The description, or else the languages and preloaded modules, followed by the memory and the disk."""
+        modules = ", ".join(dict.fromkeys(name.partition(".")[0] for name in self.preload))
+        about = self.description or f"Runs {', '.join(self.languages)}{modules and f', with {modules}'}."
+        return f"{about} {self.memory_mb} MB RAM, {self.mounts_mb[WORKDIR]} MB disk."
 
     @property
     def environment(self) -> dict[str, str]:

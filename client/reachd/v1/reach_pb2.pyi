@@ -1433,6 +1433,7 @@ class Action(_message.Message):
     SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     EXAMPLE_JSON_FIELD_NUMBER: _builtins.int
     GRANTS_FIELD_NUMBER: _builtins.int
+    TOOL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     target: _builtins.str
     description: _builtins.str
@@ -1450,6 +1451,8 @@ class Action(_message.Message):
     def grants(self) -> _containers.RepeatedCompositeFieldContainer[Global___Grant]:
         """The rules that can grant it to this caller. Deny rules may narrow them."""
 
+    @_builtins.property
+    def tool(self) -> Global___ToolHints: ...
     def __init__(
         self,
         *,
@@ -1464,14 +1467,61 @@ class Action(_message.Message):
         schema_json: _builtins.str = ...,
         example_json: _builtins.str = ...,
         grants: _abc.Iterable[Global___Grant] | None = ...,
+        tool: Global___ToolHints | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["tool", b"tool"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "example_json", b"example_json", "expected_s", b"expected_s", "grants", b"grants", "idempotent", b"idempotent", "labels", b"labels", "name", b"name", "risk", b"risk", "schema_json", b"schema_json", "target", b"target", "target_description", b"target_description"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "example_json", b"example_json", "expected_s", b"expected_s", "grants", b"grants", "idempotent", b"idempotent", "labels", b"labels", "name", b"name", "risk", b"risk", "schema_json", b"schema_json", "target", b"target", "target_description", b"target_description", "tool", b"tool"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Action: _TypeAlias = Action  # noqa: Y015
+
+@_typing.final
+class ToolHints(_message.Message):
+    """How an action is offered to a model as a tool."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LISTING_FIELD_NUMBER: _builtins.int
+    EFFECT_FIELD_NUMBER: _builtins.int
+    RARE_ARGUMENTS_FIELD_NUMBER: _builtins.int
+    HIDDEN_ARGUMENTS_FIELD_NUMBER: _builtins.int
+    SUCCESS_JSON_FIELD_NUMBER: _builtins.int
+    TARGET_IS_IMPLIED_FIELD_NUMBER: _builtins.int
+    listing: _builtins.str
+    """`first`, `usual`, `on_request` or `never`."""
+    effect: _builtins.str
+    """`reads`, `adds` or `destroys`; empty if that follows from the action's risk and idempotence."""
+    success_json: _builtins.str
+    """A JSON object with the values that fields of the result have if the caller's code worked; empty if there are none."""
+    target_is_implied: _builtins.bool
+    """Whether a call may leave out the target, because the controller works it out from the arguments."""
+    @_builtins.property
+    def rare_arguments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The optional arguments that a short list of tools leaves out."""
+
+    @_builtins.property
+    def hidden_arguments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The optional arguments that a model cannot use."""
+
+    def __init__(
+        self,
+        *,
+        listing: _builtins.str = ...,
+        effect: _builtins.str = ...,
+        rare_arguments: _abc.Iterable[_builtins.str] | None = ...,
+        hidden_arguments: _abc.Iterable[_builtins.str] | None = ...,
+        success_json: _builtins.str = ...,
+        target_is_implied: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effect", b"effect", "hidden_arguments", b"hidden_arguments", "listing", b"listing", "rare_arguments", b"rare_arguments", "success_json", b"success_json", "target_is_implied", b"target_is_implied"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolHints: _TypeAlias = ToolHints  # noqa: Y015
 
 @_typing.final
 class Grant(_message.Message):

@@ -177,6 +177,19 @@ def _action(entry: CatalogEntry, rules: Sequence[Rule]) -> pb.Action:
             )
             for rule in rules
         ],
+        tool=_tool_hints(entry),
+    )
+
+
+def _tool_hints(entry: CatalogEntry) -> pb.ToolHints:
+    hints = entry.action.tool
+    return pb.ToolHints(
+        listing="first" if entry.action.stops and hints.listing == "usual" else hints.listing,
+        effect=hints.effect,
+        rare_arguments=hints.rare_arguments,
+        hidden_arguments=hints.hidden_arguments,
+        success_json=canonical(hints.success) if hints.success else "",
+        target_is_implied=entry.handling.target_is_implied,
     )
 
 

@@ -72,9 +72,9 @@ class Summary(FileModel):
     that the result is incomplete, such as `truncated`, is always kept.
     """
     rows: int = Field(20, ge=1, le=1000)
-    """How many items of a list are kept at most."""
+    """How many items of a list are kept at most. Lists and searches of a workspace's files keep 200."""
     characters: int = Field(4000, ge=200, le=1_000_000)
-    """How long the whole summary may be."""
+    """How long the whole summary may be. `files.read` has 60,000, and lists and searches of files have 20,000."""
 
 
 class ActionSettings(FileModel):

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from reachd_adapters import Action, Caller, Risk, Target
+from reachd_adapters import Action, Caller, Risk, Target, ToolHints
 from reachd_adapters.schemas import closed_object
 from reachd_controller.config.config import Config
 from reachd_controller.model.catalog_entry import CONTROLLER, CatalogEntry
@@ -24,6 +24,7 @@ LOCAL = Caller("(local)")
 """The caller who works on the controller's files directly, with `-c`. No principal can have this name."""
 _MARK = "admin_action"
 _USUAL_HANDLING = Handling()
+_ON_REQUEST = ToolHints(listing="on_request")
 
 
 class AdminCaller(NamedTuple):
@@ -52,6 +53,7 @@ def admin_action(
     example: Mapping[str, Any] | None = None,
     check: Callable[[Mapping[str, Any]], None] | None = None,
     handling: Handling = _USUAL_HANDLING,
+    tool: ToolHints = _ON_REQUEST,
     returns: str = "",
     details: str = "",
 ) -> Callable[[HandlerT], HandlerT]:
@@ -70,6 +72,7 @@ def admin_action(
         timeout_s=3600,
         cancellable="wait_s" in (arguments or {}),
         check=check,
+        tool=tool,
         returns=returns,
         details=details,
     )

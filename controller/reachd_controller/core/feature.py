@@ -85,6 +85,13 @@ class Feature:
 
     # Requests.
 
+    async def implied_target(self, rulebook: Rulebook, request: Request) -> str:
+        """Return the target of a request that names none, for an action with `Handling.target_is_implied`.
+
+        Nothing has been checked yet. Policy then decides as if the caller had named that target.
+        """
+        raise NotImplementedError
+
     async def prepare(self, authorized: AuthorizedRequest) -> Request | None:
         """Look at any allowed request but a stop, before it is queued. It may raise `Refusal`, or return a changed one.
 

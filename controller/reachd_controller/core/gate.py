@@ -72,10 +72,21 @@ class Gate:
 
         With `wait`, return the task once it has ended or needs approval, or in its latest state after `wait_s`.
         """
+        if not request.target:
+            request = await self._with_implied_target(request)
         assignment = self._peers.assignment_for(request)
         if assignment and request.derived and not await self._peers.may_act():  # Its parent may have a new owner.
             raise OwnerUnreachable("This controller has been declared dead")
         return await self._peers.ask(assignment, self.submit_here, request, wait, wait_s)
+
+    async def _with_implied_target(self, request: Request) -> Request:
+        """Fill in the target, if the action's arguments imply it."""
+        rulebook = self._rulebook()
+        if first := rulebook.catalog.first_target(request.action):
+            entry = rulebook.catalog.look_up(request.action, first)
+            if entry.handling.target_is_implied:
+                return replace(request, target=await self._features.of(entry).implied_target(rulebook, request))
+        return request
 
     async def submit_here(self, request: Request, wait: bool, wait_s: float | None) -> TaskView:
         """Do the work of `submit`, on the controller that must serve the request."""

@@ -96,8 +96,12 @@ class CatalogEntry:
         self.target_settings = self._merge_settings(_USUAL_TARGET, config.targets, target.name)
         self.timeout_s = self.settings.timeout_s or action.timeout_s or max(_MIN_TIMEOUT_S, 5 * action.expected_s)
         summary, inverse = self.settings.summary, self.settings.inverse
-        is_chosen = summary.fields or not action.summary_fields
-        self.summary = summary if is_chosen else summary.model_copy(update={"fields": [*action.summary_fields]})
+        own: dict[str, Any] = {
+            key: it for key, it in action.summary_limits.items() if key not in summary.model_fields_set
+        }
+        if action.summary_fields and not summary.fields:
+            own["fields"] = [*action.summary_fields]
+        self.summary = summary.model_copy(update=own) if own else summary
         self.inverse = Inverse(inverse.action, inverse.args, inverse.target) if inverse else action.inverse
 
     @cached_property

@@ -74,6 +74,8 @@ class Handling:
     lists: Listing | None = None
     filled_argument: str = ""
     """An argument that `CatalogEntry.bind` works out if the caller leaves it out. A resend may get another value."""
+    target_is_implied: bool = False
+    """Whether a caller may leave out the target, which `Feature.implied_target` then works out."""
     repeatable: bool = False
     """Whether it only reads what the controller knows, so that a page may repeat it with no new audit record."""
     routable: bool = True

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from reachd_adapters import Risk
+from reachd_adapters import Risk, ToolHints
 from reachd_controller.base.errors import Code, Refusal, shown, suggest
 from reachd_controller.core.admin_actions import AdminCaller, Result, admin_action
 from reachd_controller.core.admin_schemas import REASON, text
@@ -38,6 +38,7 @@ class HaltHandlers:
         arguments={"reason": REASON, **_SCOPE},
         example={"principal": "agent"},
         handling=Handling(queue=QueueName.HALTS, exempt_from={Guard.HALT, Guard.FULL_DISK}),
+        tool=ToolHints(listing="first"),
         returns=(
             "The new `halt`; the number of tasks `cancelled` or told to stop; the number `left_running` because they "
             "cannot be interrupted; `devices`, with `confirmed`, `sent` or `unconfirmed` for each device that was "

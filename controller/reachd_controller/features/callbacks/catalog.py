@@ -1,6 +1,6 @@
 """Adds each configured callback to the catalog, as a target."""
 
-from reachd_adapters import Action, Risk, Target
+from reachd_adapters import Action, Risk, Target, ToolHints
 from reachd_adapters.schemas import closed_object
 from reachd_controller.config.config import Config
 from reachd_controller.core.request import SEND_CALLBACK
@@ -21,6 +21,7 @@ ACTION = Action(
     risk=Risk.WRITE,
     idempotent=True,
     timeout_s=30,
+    tool=ToolHints(listing="never"),
     returns="The HTTP `status` with which the receiver answered.",
     details=(
         "The target is an entry of `callbacks` in the configuration. Each callback is a child task, which "

@@ -8,7 +8,7 @@ from typing import Any
 
 from jsonschema_rs import Validator
 
-from reachd_adapters import Action, Risk, Target
+from reachd_adapters import Action, Risk, Target, ToolHints
 from reachd_adapters.schemas import closed_object
 from reachd_controller.config.config import Config
 from reachd_controller.config.guards import TargetSettings
@@ -46,6 +46,8 @@ _HANDLING = {
     CLEAR: replace(_COMMAND, queue=QueueName.ADMINISTRATION, exempt_from={Guard.BREAKER}),
 }
 _ROUTABLE_COMMAND = replace(_COMMAND, routable=True)
+# A lease must be renewed every few seconds, so a model moves a device with `for_s`.
+_TOOL_HINTS = {READ: ToolHints(listing="first"), STOP: ToolHints(listing="first"), LEASE: ToolHints(listing="never")}
 _RETURNS = {
     READ: "The device's `status` with a `detail`, the flags `stopped`, `stop_confirmed` and `leased`, `last_safe` "
     "(why it was last driven safe), and `readings`. Each reading has `value`, `unit`, `age_s` and `quality`.",
@@ -188,6 +190,7 @@ def _built_in(name: str, description: str, **properties: Any) -> Action:
         idempotent=is_reading,
         expected_s=0.1,
         cancellable=name == LEASE,
+        tool=_TOOL_HINTS.get(name, ToolHints(listing="on_request")),
         returns=_RETURNS[name],
         details=_DETAILS.get(name, ""),
     )

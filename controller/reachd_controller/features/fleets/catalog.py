@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from reachd_adapters import Action, Risk, Target
+from reachd_adapters import Action, Risk, Target, ToolHints
 from reachd_adapters.schemas import closed_object
 from reachd_controller.base.arguments import Arguments, canonical
 from reachd_controller.base.errors import Code, Refusal
@@ -42,6 +42,7 @@ _ACTION = Action(
     cancellable=True,
     check=selection.check,
     summary_fields=["counts"],
+    tool=ToolHints(listing="on_request"),
     returns="`counts` by state, and `devices`. Each entry has `device`, `state`, `task_id`, `error`, `result` and "
     "`truncated`. A device that was never begun has the state `not_run`.",
     details=details.CALL,

@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Mapping
 from typing import Any
 
-from reachd_adapters import Action, Risk
+from reachd_adapters import Action, Risk, ToolHints
 from reachd_controller.policy.addresses import CONNECT
 
 _DETAILS = """\
@@ -56,6 +56,7 @@ CONNECT_ACTION = Action(
     timeout_s=30,
     cancellable=True,
     check=_check,
+    tool=ToolHints(listing="never"),
     returns="`connected`, which is true, and the `address` if the name was looked up only after an approval.",
     details=_DETAILS,
 )

@@ -136,7 +136,7 @@ class Metrics:
         self._results = Histogram("result_bytes", "The size of results, as JSON.", buckets=sizes, **own)
         self._summaries = Histogram(
             "summarised_tokens",
-            "The size of summaries in tokens. A token is estimated as four characters.",
+            "The size of summaries in tokens of four characters, except those of reading, listing and searching files.",
             buckets=tokens,
             **own,
         )
@@ -170,8 +170,13 @@ class Metrics:
         else:
             self._stages[_STAGES[before.state]].observe(max(0, task.updated_us - before.updated_us) / 1e6)
 
-    def count_end(self, transition: Transition, kind: str, action: str, *, is_read: bool = False) -> None:
-        """Count a task that has ended. `is_read` says that the controller answered it from what it knows."""
+    def count_end(
+        self, transition: Transition, kind: str, action: str, *, is_read: bool = False, may_be_long: bool = False
+    ) -> None:
+        """Count a task that has ended. `is_read` says that the controller answered it from what it knows.
+
+        `may_be_long` says that its summary is meant to be long, as that of a file's content is, and raises no alert.
+        """
         task, payload = transition.after, transition.payload
         self._outcomes(kind, self._label(action))[task.state].inc()
         if transition.layer:
@@ -184,7 +189,8 @@ class Metrics:
             self._results.observe(
                 own_bytes + sum(each.expanded_bytes for each in blob_references.within(payload.result))
             )
-            self._summaries.observe(len(TaskView(task, payload).summary) / _CHARACTERS_PER_TOKEN)
+            if not may_be_long:
+                self._summaries.observe(len(TaskView(task, payload).summary) / _CHARACTERS_PER_TOKEN)
         if not is_read and transition.layer not in ("approval", failure_layers.POLICY, failure_layers.LIMITS):
             self._count_delivery(transition, kind)
 

@@ -57,8 +57,9 @@ class Observer:
         task = _without_unknown_names(catalog, transition.after)
         kind = _kind_at(catalog, task.target or catalog.first_target(task.action) or "")
         is_known = catalog.has(task.action, task.target)
-        is_read = is_known and catalog.look_up(task.action, task.target).handling.repeatable
-        self.metrics.count_end(transition, kind, task.action, is_read=is_read)
+        entry = catalog.look_up(task.action, task.target) if is_known else None
+        is_read, may_be_long = bool(entry and entry.handling.repeatable), bool(entry and entry.action.summary_limits)
+        self.metrics.count_end(transition, kind, task.action, is_read=is_read, may_be_long=may_be_long)
         if kind != CONTROLLER or task.state is State.DENIED:
             self.recent.add(task)
         if task.action not in catalog.admin_queries or task.trace_id or transition.layer:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from reachd_adapters import Risk
+from reachd_adapters import Risk, ToolHints
 from reachd_controller.base.arguments import canonical
 from reachd_controller.base.errors import Code, Refusal
 from reachd_controller.config.adapters import AdapterSetup
@@ -121,6 +121,7 @@ class WorkersFeature(Feature):
         example={"name": "research", "actions": []},
         check=_check_registration,
         handling=Handling(runs_on=Placement.LEADER),
+        tool=ToolHints(listing="never"),
         returns="The worker's `name`, and the `digest` of its actions.",
         details=(
             "Each of `actions` has a `name`, a `description` and a `schema`, and may have an `example`, "

@@ -9,6 +9,7 @@ from reachd_adapters.sandbox import action as one_shot
 from reachd_adapters.sandbox.profile import Profile
 from reachd_adapters.schemas import closed_object
 from reachd_controller.features.workspaces.descriptions import DETAILS, RETURNS
+from reachd_controller.features.workspaces.tool_hints import SUMMARY_LIMITS, TOOL_HINTS, USUAL_HINTS
 from reachd_images.runner.workspace.editing import MAX_INLINE_BYTES
 from reachd_images.runner.workspace.tree import MAX_DEPTH, OWN_PREFIX, split
 
@@ -84,6 +85,8 @@ def declare(
         cancellable=max_duration_s > 0,
         verbatim_fields=_UNMASKED,
         check=check,
+        summary_limits=SUMMARY_LIMITS.get(name, {}),
+        tool=TOOL_HINTS.get(name, USUAL_HINTS),
         returns=RETURNS[name],
         details=DETAILS.get(name, ""),
         **more,

@@ -15,7 +15,7 @@ from reachd_controller.model.handling import Guard, Handling, Placement, QueueNa
 WORKSPACES = "workspaces"
 _RUN = Handling(layer="sandbox", masked_by_wildcards=False)
 _CREATE = replace(_RUN, runs_on=Placement.CALLERS_CONTROLLER, routable=False)
-_IN_A_WORKSPACE = replace(_CREATE, in_open_sandbox=True, exempt_from={Guard.BREAKER})
+_IN_A_WORKSPACE = replace(_CREATE, in_open_sandbox=True, target_is_implied=True, exempt_from={Guard.BREAKER})
 """A failure inside one workspace says nothing about its profile, so no breaker counts it."""
 _HANDLING = {actions.CREATE: _CREATE, actions.TERMINAL: replace(_IN_A_WORKSPACE, queue=QueueName.TERMINALS)}
 

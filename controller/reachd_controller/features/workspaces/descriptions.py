@@ -75,7 +75,8 @@ RETURNS = {
 DETAILS = {
     "workspace.create": (
         "A workspace belongs to its caller. Nobody else can use it, or learn that it exists. Every other "
-        "workspace action takes its id or name as `workspace`, with its profile as the target.\n\n"
+        "workspace action takes its id or name as `workspace`. Its target is the workspace's profile, and may be "
+        "left out.\n\n"
         "A workspace is closed after `idle_s` (30 minutes) with no operation and no background process, or "
         "after `lifetime_s` (4 hours). **Its files are in memory**, up to the profile's `disk_mb`, and end with "
         "it, also when its controller stops. It is never replaced by an empty one: later operations fail with "

@@ -21,11 +21,14 @@ from reachd_controller.core.context import Core
 from reachd_controller.core.feature import Feature
 from reachd_controller.core.guards import budgets
 from reachd_controller.core.lifecycle.execution import Execution
+from reachd_controller.core.request import Request
+from reachd_controller.core.rulebook import Rulebook
 from reachd_controller.features.network.feature import NetworkFeature
 from reachd_controller.features.services.feature import ServicesFeature
 from reachd_controller.features.workspaces.actions import CREATE, EVAL, START, TERMINAL
 from reachd_controller.features.workspaces.catalog import WORKSPACES, add_profiles
 from reachd_controller.features.workspaces.files import Files
+from reachd_controller.features.workspaces.implied_target import profile_for
 from reachd_controller.features.workspaces.jobs import Jobs
 from reachd_controller.features.workspaces.packages import import_warnings
 from reachd_controller.features.workspaces.queries import WorkspaceRow, forget_workspaces
@@ -70,6 +73,9 @@ class WorkspacesFeature(Feature):
 
     async def close(self) -> None:
         await self.registry.close()
+
+    async def implied_target(self, rulebook: Rulebook, request: Request) -> str:
+        return await profile_for(self._core, rulebook, request)
 
     async def execute(self, execution: Execution) -> Result:
         action, sandboxes = execution.task.action, self._adapters.sandboxes
