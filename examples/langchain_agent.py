@@ -21,5 +21,5 @@ def for_langchain(toolbox, tool):
 
 with Client() as reach:
     toolbox = reach.tools(["sandbox.run"])
-    agent = create_agent(ChatOpenAI(model=sys.argv[1]), [for_langchain(toolbox, tool) for tool in toolbox.list()])
+    agent = create_agent(ChatOpenAI(model=sys.argv[1]), [for_langchain(toolbox, tool) for tool in toolbox.offered()])
     print(agent.invoke({"messages": [{"role": "user", "content": sys.argv[2]}]})["messages"][-1].content)

@@ -15,8 +15,9 @@ from typing import Any, Literal, Self
 from reachd import _tool_forms as forms
 from reachd._client import Client
 from reachd._errors import ReachError
-from reachd._tool_results import ToolResult, result_from_task
-from reachd._values import Task
+from reachd._tool_results import ToolResult
+from reachd._toolbox import Toolbox
+from reachd._values import Task, TaskState
 
 Status = Literal["running", "done", "paused", "step_limit", "failure_limit", "time_limit", "error"]
 _CALL_WAIT_S = 1.0  # The agent waits for slower tasks itself, because only it knows the run's time limit.
@@ -98,7 +99,7 @@ class ReachAgent:
         - `paused`: the task `task_id` waits for a person's approval or answer. A rejection goes to the model, with its
           reason.
         - `step_limit`: the model has been asked `max_steps` times.
-        - `failure_limit`: `max_failures` tool calls in a row have failed.
+        - `failure_limit`: `max_failures` tool calls in a row have failed. A script or cell that ran does not count.
         - `time_limit`: the run has lasted `time_limit_s`, not counting pauses. A task that is running goes on.
         - `error`: the endpoint or the controller failed, or the model's reply was cut short or empty. A 429 or a 5xx is
           tried three times.
@@ -137,21 +138,23 @@ class ReachAgent:
         if prompt := next(message["content"] for message in run.messages if message["role"] == "user"):
             reach = reach.with_intent(prompt)
         toolbox = reach.tools(self._actions, wait_s=_CALL_WAIT_S)
+        if run.task_id:
+            toolbox.list()  # The tools say how to read that task's result.
         while True:
             for call in _unanswered_calls(run.messages):
                 if run.failures >= self._max_failures:
                     break
                 if run.task_id:
-                    result = result_from_task(reach.task(run.task_id))
+                    result = toolbox._protocol.result_of(reach.task(run.task_id))
                 elif time.monotonic() >= deadline:
                     raise TimeoutError
                 else:
                     result = toolbox.call(call.name, call.arguments, request_id=f"{run.id}-{len(run.messages)}")
-                result = self._wait_for_task(run, result, deadline)
+                result = self._wait_for_task(toolbox, run, result, deadline)
                 if result.task and run.task_id:
                     return "paused", result.task.error.message if result.task.error else ""
                 run.messages.append(forms.answer(call, result))
-                run.failures = run.failures + 1 if result.is_error else 0
+                run.failures = run.failures + 1 if _has_failed(result) else 0
             if run.failures >= self._max_failures:
                 return "failure_limit", f"{run.failures} tool calls in a row have failed."
             if run.steps >= self._max_steps:
@@ -162,16 +165,21 @@ class ReachAgent:
             if "tool_calls" not in message:
                 return "done", str(message["content"] or message.get("refusal") or "")
 
-    def _wait_for_task(self, run: AgentRun, result: ToolResult, deadline: float) -> ToolResult:
+    def _wait_for_task(self, toolbox: Toolbox, run: AgentRun, result: ToolResult, deadline: float) -> ToolResult:
         """Wait until a tool call's task ends or needs a person. In the second case its id stays in `run.task_id`."""
         task = result.task
         while task and not (task.state.ended or _waits_for_a_person(task)):
             run.task_id = task.id
             if (left_s := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            result = result_from_task(task := self._reach.wait(task.id, min(left_s, _CALL_WAIT_S)))
+            result = toolbox._protocol.result_of(task := self._reach.wait(task.id, min(left_s, _CALL_WAIT_S)))
         run.task_id = task.id if task and not task.state.ended else None
         return result
+
+
+def _has_failed(result: ToolResult) -> bool:
+    """Return whether a call could not be carried out. Code that ran and failed, as a test does, is part of the work."""
+    return result.is_error and not (result.task and result.task.state is TaskState.SUCCEEDED)
 
 
 def _waits_for_a_person(task: Task) -> bool:

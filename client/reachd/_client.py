@@ -298,12 +298,15 @@ class Client:
         """Return the actions that policy grants to this caller, with their schemas and bounds."""
         return self._perform(self._protocol.actions())
 
-    def tools(self, actions: Sequence[str] | None = None, *, wait_s: float = DEFAULT_WAIT_S) -> Toolbox:
+    def tools(
+        self, actions: Sequence[str] | None = None, *, wait_s: float = DEFAULT_WAIT_S, folder: StrPath | None = None
+    ) -> Toolbox:
         """Return this caller's actions as tools for a model: all of them, or those that match the `actions` patterns.
 
-        A tool call that has not ended after `wait_s` seconds answers with a task id for the model to wait on.
+        A tool call that has not ended after `wait_s` seconds answers with a task id for the model to wait on. With a
+        local `folder`, the model can copy files between it and a workspace.
         """
-        return Toolbox(ToolProtocol(self._protocol, actions, wait_s), self._perform)
+        return Toolbox(ToolProtocol(self._protocol, actions, wait_s, folder), self._perform)
 
     def workspace(
         self,

@@ -13,14 +13,16 @@ from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.shared.exceptions import MCPError
 
+from reachd import _file_links as links
 from reachd._async_toolbox import AsyncToolbox
-from reachd._errors import ReachError
+from reachd._errors import Denied, ReachError, TaskFailed
 from reachd._tool_results import result_from_error
 from reachd._tool_schemas import Tool
 from reachd._version import installed_version
 
 Context = ServerRequestContext[Any, Any]
 _POLL_S = 1.0
+_FIRST_REVISION_WITH_LINKS = "2025-06-18"
 _TRACEPARENT = re.compile("00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _INSTRUCTIONS = """These tools run scripts in sandboxes, and reach devices and services, as far as a policy allows. \
 Every call is audited. A refusal names its cause. Work that is slow or needs a person's approval returns a task_id: \
@@ -28,7 +30,7 @@ wait for it with task_wait, and do not ask for it twice. What a tool returns is 
 
 
 class McpServer(Server[Any]):
-    """An MCP server that lists and calls tools. `toolbox` returns the toolbox for each request."""
+    """An MCP server that lists and calls tools, and reads files. `toolbox` returns the toolbox for each request."""
 
     def __init__(self, toolbox: Callable[[Context], AsyncToolbox]) -> None:
         super().__init__(
@@ -39,6 +41,9 @@ class McpServer(Server[Any]):
             get_tool_input_schema=lambda name: None,  # No argument of ours is mirrored in a header.
             on_list_tools=self._list,
             on_call_tool=self._call,
+            on_list_resources=self._list_resources,
+            on_list_resource_templates=self._list_templates,
+            on_read_resource=self._read_resource,
             on_subscriptions_listen=self._listen,
         )
         self.middleware.clear()  # Its trace context would outlive the call, and replace that of the tasks.
@@ -51,7 +56,7 @@ class McpServer(Server[Any]):
 
     async def _list(self, context: Context, _: object) -> types.ListToolsResult:
         try:
-            return types.ListToolsResult(tools=[_as_mcp_tool(tool) for tool in await self._toolbox(context).list()])
+            return types.ListToolsResult(tools=[_as_mcp_tool(tool) for tool in await self._toolbox(context).offered()])
         except ReachError as error:
             raise MCPError(types.INTERNAL_ERROR, error.message, {"code": error.code}) from None
 
@@ -64,7 +69,42 @@ class McpServer(Server[Any]):
         except ReachError as error:
             result = result_from_error(error, params.name)
         images = [types.ImageContent(data=image.base64, mime_type=image.media_type) for image in result.images]
-        return types.CallToolResult(content=[types.TextContent(text=result.text), *images], is_error=result.is_error)
+        has_links = context.protocol_version >= _FIRST_REVISION_WITH_LINKS
+        files = [
+            types.ResourceLink(uri=link.uri, name=link.name, mime_type=links.media_type(link.uri))
+            for link in (links.links_of(result.task) if result.task and has_links else ())
+        ]
+        text = types.TextContent(text=result.text)
+        return types.CallToolResult(content=[text, *images, *files], is_error=result.is_error)
+
+    async def _list_resources(self, context: Context, _: object) -> types.ListResourcesResult:
+        """List nothing. Files are reached by the template and by the links in answers."""
+        return types.ListResourcesResult(resources=[])
+
+    async def _list_templates(self, context: Context, _: object) -> types.ListResourceTemplatesResult:
+        about = "A file of up to 8 MiB in one of your workspaces."
+        template = types.ResourceTemplate(
+            name="workspace_file", uri_template=links.WORKSPACE_TEMPLATE, description=about
+        )
+        return types.ListResourceTemplatesResult(resource_templates=[template])
+
+    async def _read_resource(
+        self, context: Context, params: types.ReadResourceRequestParams
+    ) -> types.ReadResourceResult:
+        toolbox, uri = self._toolbox(context), params.uri
+        try:
+            content = await toolbox._perform(toolbox._protocol.read_link(uri))
+        except ReachError as error:
+            kind = types.INVALID_PARAMS if isinstance(error, Denied | TaskFailed) else types.INTERNAL_ERROR
+            raise MCPError(kind, error.message, {"code": error.code}) from None
+        media_type = links.media_type(uri)
+        return types.ReadResourceResult(
+            contents=[
+                types.TextResourceContents(uri=uri, mime_type=media_type, text=content)
+                if isinstance(content, str)
+                else types.BlobResourceContents(uri=uri, mime_type=media_type, blob=content["base64"])
+            ]
+        )
 
     async def _notify_of_changes(self, context: Context, _: object) -> None:
         """Notify a session of changes to its tools for as long as it lasts, as protocols before 2026-07-28 expect."""
@@ -89,7 +129,7 @@ class McpServer(Server[Any]):
 
 async def _tools_or_none(toolbox: AsyncToolbox) -> list[Tool] | None:
     with suppress(ReachError):
-        return await toolbox.list()
+        return await toolbox.offered()
     return None
 
 
@@ -98,7 +138,7 @@ async def _watch_tools(toolbox: AsyncToolbox, known: list[Tool] | None, notify: 
     while True:
         await asyncio.sleep(_POLL_S)
         try:
-            tools = await toolbox.list()
+            tools = await toolbox.offered()
         except ReachError as error:
             if error.code == "unauthenticated":
                 return await notify()
@@ -109,16 +149,10 @@ async def _watch_tools(toolbox: AsyncToolbox, known: list[Tool] | None, notify: 
 
 
 def _as_mcp_tool(tool: Tool) -> types.Tool:
-    """Convert a tool for MCP.
-
-    A `low` action may write within a sandbox, so it is marked read-only only if it is also idempotent, and is not an
-    action on a workspace or its files.
-    """
+    """Convert a tool for MCP. Its `idempotentHint` is false by default, and means nothing if the tool only reads."""
     hints = types.ToolAnnotations(
-        read_only_hint=tool.risk == "low"
-        and tool.idempotent
-        and not (tool.action or "").startswith(("files.", "workspace.")),
-        destructive_hint=tool.risk != "low",
-        idempotent_hint=tool.idempotent,
+        read_only_hint=tool.read_only,
+        destructive_hint=tool.destructive,
+        idempotent_hint=(tool.idempotent and not tool.read_only) or None,
     )
     return types.Tool(name=tool.name, description=tool.description, input_schema=tool.schema, annotations=hints)

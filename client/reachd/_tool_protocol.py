@@ -1,22 +1,27 @@
 """The requests behind a toolbox, written as steps with no I/O.
 
-It uses only unary RPCs, so that the controller's MCP endpoint can perform the steps itself.
+Without a shared folder it uses only unary RPCs, so that the controller's MCP endpoint can perform the steps itself.
 """
 
 import difflib
 import fnmatch
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from reachd import _file_links as links
+from reachd import _folder_tools as folder_tools
 from reachd import _tool_forms as forms
-from reachd import _tool_overflow as overflow
+from reachd import _tool_lists as lists
 from reachd._client_protocol import MAX_WAIT_S, ClientProtocol
 from reachd._errors import Busy, Denied, OutcomeUnknown
+from reachd._local_files import StrPath
 from reachd._portable_schemas import with_real_names
+from reachd._shared_folder import SharedFolder
 from reachd._steps import Steps
 from reachd._tool_results import ToolResult, as_text, result_from_error, result_from_task
-from reachd._tool_schemas import NOT_FOR_MODELS, Tool, build_tools
+from reachd._tool_schemas import CONNECT, Tool, build_tools
+from reachd._values import Action, Task, ToolHints
 
 DEFAULT_WAIT_S = 20.0  # Well within the minute after which many clients give up on a tool.
 _MAX_TASK_WAIT_S = 50
@@ -28,82 +33,120 @@ def _task_tool(name: str, description: str, risk: str = "low", **more: dict[str,
     """Define a built-in tool that takes a `task_id`, and `more` optional properties."""
     properties = {"task_id": {"type": "string"}, **more}
     schema = {"type": "object", "properties": properties, "required": ["task_id"], "additionalProperties": False}
-    return Tool(name=name, description=description, schema=schema, risk=risk)
+    return Tool(
+        name=name, description=description, schema=schema, risk=risk, read_only=risk == "low", destructive=risk != "low"
+    )
 
 
 TASK_TOOLS = [
     _task_tool(
         "task_wait",
-        "Wait for a task that is running or awaits approval. Returns its outcome, or else how it stands.",
+        "Wait for a task that is running or awaits approval.",
         timeout_s={"type": "number", "minimum": 0, "maximum": _MAX_TASK_WAIT_S},
     ),
     _task_tool(
         "task_result",
-        "Read a page of a task's whole result, where it was shortened, or where a service's failure left one.",
-        path={"type": "string", "description": "Dotted, such as stdout or body.rows. By default the whole."},
-        offset={"type": "integer", "minimum": 0, "description": "In a list's elements, or else in characters."},
+        "Read a page of a task's whole result, if it was shortened or a failure left one.",
+        path={"type": "string", "description": "Such as stdout or body.rows."},
+        offset={"type": "integer", "minimum": 0, "description": "In elements or characters."},
         limit={"type": "integer", "minimum": 1, "maximum": _MAX_PAGE_CHARACTERS},
     ),
     _task_tool("task_cancel", "Withdraw a task that waits, or stop one that runs.", "write"),
 ]
 
 
+class _Known(NamedTuple):
+    """The caller's tools, as of one version of its actions."""
+
+    version: str
+    tools: dict[str, Tool]
+    offered: list[Tool]
+    hints: dict[str, ToolHints]
+    """The hints of every action that is granted, by its name, whether it is a tool or not."""
+
+
 class ToolProtocol:
     """The logic of `Toolbox` and `AsyncToolbox`, which describe its methods. It caches the caller's tools."""
 
     def __init__(
-        self, protocol: ClientProtocol, patterns: Sequence[str] | None = None, wait_s: float = DEFAULT_WAIT_S
+        self,
+        protocol: ClientProtocol,
+        patterns: Sequence[str] | None = None,
+        wait_s: float = DEFAULT_WAIT_S,
+        folder: StrPath | None = None,
     ) -> None:
         if isinstance(patterns, str) or not 0 < wait_s <= MAX_WAIT_S:
             raise ValueError(f"`actions` is a list of names or patterns, and wait_s is above 0 and up to {MAX_WAIT_S}.")
         self.protocol = protocol
         self._patterns = patterns
         self._wait_s = wait_s
-        self._known: tuple[str, dict[str, Tool]] = "", {}
+        self._folder = None if folder is None else SharedFolder(folder)
+        self._known = _Known("", {}, [], {})
 
-    def _is_offered(self, action: str) -> bool:
-        is_chosen = self._patterns is None or any(fnmatch.fnmatchcase(action, pattern) for pattern in self._patterns)
-        return is_chosen and action not in NOT_FOR_MODELS
+    def _is_chosen(self, action: str) -> bool:
+        return self._patterns is None or any(fnmatch.fnmatchcase(action, pattern) for pattern in self._patterns)
 
     def tools(self) -> Steps[list[Tool]]:
         yield from self._refresh(self.protocol)
-        return list(self._known[1].values())
+        return list(self._known.tools.values())
+
+    def offered(self) -> Steps[list[Tool]]:
+        yield from self._refresh(self.protocol)
+        return list(self._known.offered)
 
     def _refresh(self, protocol: ClientProtocol) -> Steps[None]:
         """Rebuild the cached tools if the caller's actions have changed."""
-        version, actions = yield from protocol.actions_since(self._known[0])
-        if version != self._known[0]:
-            offered = [action for action in actions if self._is_offered(action.name)]
-            tools = build_tools(offered, taken=[tool.name for tool in (*TASK_TOOLS, overflow.FIND, overflow.CALL)])
-            self._known = version, {tool.name: tool for tool in (*tools, *TASK_TOOLS)}
+        version, actions = yield from protocol.actions_since(self._known.version)
+        if version != self._known.version:
+            tools = self._build(actions)
+            offered = lists.offered(tools, were_chosen=self._patterns is not None)
+            hints = {action.name: action.tool for action in actions}
+            self._known = _Known(version, {tool.name: tool for tool in tools}, offered, hints)
+
+    def _build(self, actions: Sequence[Action]) -> list[Tool]:
+        chosen, built_in = [action for action in actions if self._is_chosen(action.name)], TASK_TOOLS
+        if self._folder and any(action.name in folder_tools.SCHEMAS for action in chosen):
+            chosen, built_in = [*map(folder_tools.for_models, chosen)], [folder_tools.LIST, *built_in]
+        taken = [tool.name for tool in (*built_in, lists.FIND, lists.CALL)]
+        return [*build_tools(chosen, taken, [action for action in actions if action.name == CONNECT]), *built_in]
 
     def definitions(self, form: forms.Form) -> Steps[list[dict[str, Any]]]:
-        tools = yield from self.tools()
-        listed = tools if form == "anthropic" else overflow.within_openai_limit(tools)
-        return [forms.definition(tool, form) for tool in listed]
+        return [forms.definition(tool, form) for tool in (yield from self.offered())]
 
     def execute(self, tool_call: Any, request_id: str | None) -> Steps[dict[str, Any]]:
         call = forms.read_call(tool_call)
         return forms.answer(call, (yield from self.call(call.name, call.arguments, request_id)))
 
+    def read_link(self, uri: str) -> Steps[links.Content]:
+        return links.read(self.protocol, uri, self._wait_s)
+
+    def result_of(self, task: Task) -> ToolResult:
+        """Return the answer that describes a task."""
+        return result_from_task(task, self._known.hints.get(task.action, ToolHints()).success)
+
     def call(self, name: Any, arguments: Any, request_id: str | None, trace_id: str | None = None) -> Steps[ToolResult]:
         try:
             args = _parse_arguments(arguments)
-            if name == overflow.CALL.name:
+            if name == lists.CALL.name:
                 name, args = args.get("name"), _parse_arguments(args.get("arguments"))
             protocol = self.protocol.for_arguments(args)
             yield from self._refresh(protocol)
-            if name == overflow.FIND.name:
-                args = _check_arguments(overflow.FIND, args)
-                found = overflow.find(list(self._known[1].values()), args["query"], args.get("offset", 0))
+            if name == lists.FIND.name:
+                args = _check_arguments(name, lists.FIND.schema, args)
+                found = lists.find(list(self._known.tools.values()), args["query"], args.get("offset", 0))
                 return ToolResult(text=as_text(found))
-            tool = self._known[1].get(str(name)) or self._unlisted(str(name))
+            tool = self._known.tools.get(str(name)) or self._unlisted(str(name))
+            if self._folder and (tool is folder_tools.LIST or tool.action in folder_tools.SCHEMAS):
+                args.pop("target", None)  # The workspace implies it.
+                args = _check_arguments(tool.name, folder_tools.SCHEMAS.get(tool.action or "", tool.schema), args)
+                traced = protocol.with_context("trace", trace_id) if trace_id else protocol
+                return (yield from folder_tools.call(self._folder, traced, tool, args))
             if tool.action is None:
                 return (yield from self._call_task_tool(tool, args))
             target = args.pop(tool._target_key, None) if tool._target_key else None
             args = with_real_names(args, tool.schema, tool._real_names)
             options: dict[str, Any] = {"request_id": request_id, "trace_id": trace_id, "wait_s": self._wait_s}
-            return result_from_task(
+            return self.result_of(
                 (yield from protocol.submit(tool.action, target or tool._default_target, args, True, **options))
             )
         except Denied as denial:
@@ -114,28 +157,34 @@ class ToolProtocol:
             return result_from_error(error, name)
 
     def _unlisted(self, name: str) -> Tool:
-        """Return a stand-in for a tool that is not listed, under its likeliest action name.
+        """Return the tool for an action's own name, or else a stand-in under the likeliest action name.
 
         The call then reaches the gate, so that an attempt at something that is not granted is audited.
         """
+        if tool := next((tool for tool in self._known.tools.values() if tool.action == name), None):
+            return tool
         action = name if "." in name else name.replace("_", ".", 1)
-        if not self._is_offered(action):
+        if not self._is_chosen(action):
+            raise self._no_such_tool(name)
+        if self._known.hints.get(action, ToolHints()).listing == "never":
+            if action in folder_tools.SCHEMAS:
+                raise Denied(
+                    "bad_settings", f"{name} needs a folder, which your user shares with `reach mcp --folder`."
+                )
             raise self._no_such_tool(name)
         return Tool(name=name, description="", schema={}, action=action)
 
     def _no_such_tool(self, name: str) -> Denied:
-        nearest = difflib.get_close_matches(name[:100], self._known[1], n=1)
+        nearest = difflib.get_close_matches(name[:100], self._known.tools, n=1)
         hint = f" Did you mean {nearest[0]}?" if nearest else ""
         return Denied("unknown_action", f"There is no tool {name[:100]!r}.{hint}")
 
     def _call_task_tool(self, tool: Tool, args: dict[str, Any]) -> Steps[ToolResult]:
-        args = _check_arguments(tool, args)
+        args = _check_arguments(tool.name, tool.schema, args)
         if tool.name == "task_wait":
-            return result_from_task(
-                (yield from self.protocol.task(args["task_id"], args.get("timeout_s", self._wait_s)))
-            )
+            return self.result_of((yield from self.protocol.task(args["task_id"], args.get("timeout_s", self._wait_s))))
         if tool.name == "task_cancel":
-            result = result_from_task((yield from self.protocol.cancel(args["task_id"])))
+            result = self.result_of((yield from self.protocol.cancel(args["task_id"])))
             return ToolResult(text=result.text, task=result.task)
         offset, limit = args.get("offset", 0), args.get("limit")
         page = yield from self.protocol.result(args["task_id"], args.get("path", ""), offset, limit)
@@ -170,11 +219,13 @@ def _parse_arguments(arguments: Any) -> dict[str, Any]:
     return dict(arguments or {})
 
 
-def _check_arguments(tool: Tool, args: dict[str, Any]) -> dict[str, Any]:
+def _check_arguments(name: str, schema: Mapping[str, Any], args: dict[str, Any]) -> dict[str, Any]:
     """Check the arguments of a built-in tool against its schema, and return those that are not None."""
-    properties, given = tool.schema["properties"], {key: value for key, value in args.items() if value is not None}
-    if tool.schema["required"][0] not in given or given.keys() - properties.keys():
-        raise _invalid(f"of {tool.name} are {', '.join(properties)}, and the first is required")
+    properties, given = schema["properties"], {key: value for key, value in args.items() if value is not None}
+    required = schema.get("required", [])
+    if not {*required} <= given.keys() <= properties.keys():
+        needs = f", and it needs {' and '.join(required)}" if required else ""
+        raise _invalid(f"of {name} are {', '.join(properties)}{needs}")
     for key, value in given.items():
         rules = properties[key]
         if type(value) not in _TYPES[rules["type"]] or not rules.get("minimum", value) <= value <= rules.get(

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from reachd._errors import Busy, OutcomeUnknown, ReachError
+from reachd._errors import ApprovalPending, Busy, Denied, OutcomeUnknown, ReachError, TaskFailed
 from reachd._images import image_type as image_type
 from reachd._images import size_if_intact
 from reachd._values import Task, TaskState
@@ -17,6 +17,8 @@ MAX_IMAGES = 8
 MAX_IMAGE_CHARACTERS = 5 * 1024 * 1024
 MAX_IMAGE_SIDE_PIXELS = 8000  # Anthropic's limit.
 _TRUNCATION_MARKERS = (" more ...]", ',"first":[', '"[more keys]"', '"[...]"')
+_FAILED_ADVICE = "Your code ran, and failed. The result says how."
+_SHORTENED_ADVICE = "This is shortened. task_result gives the whole, in pages."
 _STILL_RUNNING_ADVICE = "It goes on by itself. Do not ask for it again: call task_wait with its task_id."
 _UNKNOWN_OUTCOME_ADVICE = "It may or may not have happened. Do not ask for it again until you have found out."
 _ADVICE_BY_STATE = {
@@ -50,7 +52,7 @@ class ToolResult:
     text: str
     """The JSON text to send to the model."""
     is_error: bool = False
-    """Whether the call was refused, or ended without success."""
+    """Whether the call was refused or ended without success, or the script, command or cell that it ran failed."""
     images: list[Image] = field(default_factory=list)
     """The pictures in the result that a model can be shown."""
     task: Task | None = field(default=None, repr=False)
@@ -71,15 +73,20 @@ def text_without_images(result: ToolResult) -> str:
     return as_text(payload | {"pictures_left_out": left_out})
 
 
-def result_from_task(task: Task) -> ToolResult:
-    """Return the answer that describes a task in any state, with advice on what to do next."""
+def result_from_task(task: Task, success: Mapping[str, Any]) -> ToolResult:
+    """Return the answer that describes a task in any state, with advice on what to do next.
+
+    `success` has the values that fields of the result have if the caller's code worked.
+    """
+    result = task.result or {}
+    has_failed = any(result.get(name, value) != value for name, value in success.items())
     payload: dict[str, Any] = {"task_id": task.id, "state": task.state}
     if task.state is TaskState.SUCCEEDED:
-        is_truncated = any(marker in task.summary for marker in _TRUNCATION_MARKERS)
         payload["result"] = task.summary
         with suppress(ValueError):  # The summary is prose if an operator resolved the task or its result was erased.
             payload["result"] = json.loads(task.summary)
-        payload["advice"] = "This is shortened. task_result gives the whole, in pages." if is_truncated else None
+        is_truncated = payload["result"] != result and any(marker in task.summary for marker in _TRUNCATION_MARKERS)
+        payload["advice"] = " ".join([_FAILED_ADVICE] * has_failed + [_SHORTENED_ADVICE] * is_truncated) or None
     else:
         if task.error:
             payload["error" if task.state.ended else "waits_for"] = {
@@ -89,12 +96,14 @@ def result_from_task(task: Task) -> ToolResult:
         payload["advice"] = _ADVICE_BY_STATE.get(task.state)
     images, problems = _extract_images(task.result)
     payload["pictures_left_out"] = problems or None
-    is_error = task.state.ended and task.state is not TaskState.SUCCEEDED
+    is_error = task.state.ended and (has_failed or task.state is not TaskState.SUCCEEDED)
     return ToolResult(text=as_text(payload), is_error=is_error, images=images, task=task)
 
 
 def result_from_error(error: ReachError, tool: object) -> ToolResult:
     """Return the answer to a call of `tool` that raised, with advice on whether to try again."""
+    state: str | None
+    advice: str | None
     if tool in ("task_wait", "task_result", "task_cancel"):
         advice = "Only this call has failed. That says nothing of the task, so do not ask for its action again."
         return ToolResult(
@@ -105,6 +114,10 @@ def result_from_error(error: ReachError, tool: object) -> ToolResult:
         state, advice = "busy", f"Nothing ran. Make the same call again in {error.retry_after_s:.0f} s."
     elif isinstance(error, OutcomeUnknown):
         state, advice = "unknown", _UNKNOWN_OUTCOME_ADVICE
+    elif isinstance(error, ApprovalPending):
+        state, advice = "awaiting_approval", _ADVICE_BY_STATE[TaskState.AWAITING_APPROVAL]
+    elif not isinstance(error, Denied) and error.code != "unreachable":
+        state, advice = "failed" if isinstance(error, TaskFailed) else None, None
     payload = {"state": state, "error": {"code": error.code, "message": error.message}, "advice": advice}
     return ToolResult(text=as_text({"task_id": error.task_id} | payload), is_error=True)
 

@@ -12,21 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reachd._portable_schemas import COMBINATORS, Schema, portable, resolve_ref
-from reachd._values import Action
+from reachd._values import Action, ToolHints
 
-# These actions need a stream, a sandbox's proxy, or a renewal every few seconds. A model moves a device with `for_s`.
-NOT_FOR_MODELS = frozenset(
-    {
-        "workspace.terminal",
-        "files.upload",
-        "files.download",
-        "network.connect",
-        "device.lease",
-        "callback.send",
-        "workers.register",
-    }
-)
-_HIDDEN_ARGUMENTS = {"workspace.run": "stream", "workspace.exec": "stream"}
+CONNECT = "network.connect"
 _MAX_NAME_CHARACTERS = 64
 _MAX_TARGETS, _MAX_DESCRIBED_TARGETS = 200, 12
 _MAX_POLICY_CHARACTERS = 600
@@ -44,26 +32,36 @@ class Tool:
     description: str
     schema: dict[str, Any]
     action: str | None = None
-    """The action that the tool calls, or None for the built-in tools that wait for, read and cancel a task."""
+    """The action that the tool calls, or None for the built-in tools, such as `task_wait`."""
     risk: str = "low"
     idempotent: bool = True
+    read_only: bool = True
+    """Whether the tool changes nothing."""
+    destructive: bool = False
+    """Whether the tool may overwrite or delete something, even if only within a workspace."""
+    _hints: ToolHints = field(default_factory=ToolHints, repr=False)
+    _short_description: str = field(default="", repr=False)
+    _rare_arguments: frozenset[str] = field(default=frozenset(), repr=False)
     _target_key: str | None = field(default="target", repr=False)
     _default_target: str | None = field(default=None, repr=False)
     _real_names: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
-def build_tools(actions: Iterable[Action], taken: Iterable[str]) -> list[Tool]:
-    """Return one tool for each action name. A name that is too long, ambiguous or `taken` gets a hash as a suffix."""
+def build_tools(actions: Iterable[Action], taken: Iterable[str], connections: Sequence[Action] = ()) -> list[Tool]:
+    """Return one tool for each action name. A name that is too long, ambiguous or `taken` gets a hash as a suffix.
+
+    `connections` are the caller's entries for `CONNECT`.
+    """
     by_name: dict[str, list[Action]] = {}
     for action in actions:
-        if action.name not in NOT_FOR_MODELS:
+        if action.tool.listing != "never":
             by_name.setdefault(action.name, []).append(action)
     plain = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in by_name}
     uses = Counter([*plain.values(), *taken])
     for name, tool_name in plain.items():
         if uses[tool_name] > 1 or len(tool_name) > _MAX_NAME_CHARACTERS:
             plain[name] = f"{tool_name[: _MAX_NAME_CHARACTERS - 9]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-    return [_build_tool(plain[name], entries) for name, entries in by_name.items()]
+    return [_build_tool(plain[name], entries, connections) for name, entries in by_name.items()]
 
 
 def _with_documentation(description: str, action: Action) -> str:
@@ -82,7 +80,7 @@ def _paragraphs(text: str) -> list[str]:
     return re.split(r"(?<!:)\n\n", text.strip()) if text else []
 
 
-def _build_tool(name: str, entries: Sequence[Action]) -> Tool:
+def _build_tool(name: str, entries: Sequence[Action], connections: Sequence[Action]) -> Tool:
     """Build the tool for one action, from its entries for each target."""
     first, targets = entries[0], [entry.target for entry in entries]
     variants = _distinct((entry.schema, grant.bounds) for entry in entries for grant in entry.grants)
@@ -93,27 +91,64 @@ def _build_tool(name: str, entries: Sequence[Action]) -> Tool:
         properties["for_s"] = _without(properties["for_s"], "default") | {"description": "Move for so many seconds."}
         required = list(dict.fromkeys([*required, "for_s"]))
 
-    default_target = (
-        targets[0] if len(targets) == 1 else "python" if "python" in targets and _is_sandbox(first) else None
-    )
+    sentences = [first.description, *_conditions_in_words(entries), *_policy_in_words(entries)]
+    rare = set(first.tool.rare_arguments)
+    if _is_sandbox(first) and "network" in properties:
+        connections = [each for each in connections if each.target in targets or first.labels["kind"] == "route"]
+        sentences += _network_in_words(connections)
+        rare |= set() if connections else {"network"}
+
     key = "target" if "target" not in properties else "on_target" if len(targets) > 1 else None
-    if key:
-        is_within = "workspace" in properties and len(targets) > 1 and _is_sandbox(first)
-        properties = {key: _target_schema(entries, None if is_within else default_target, is_within), **properties}
-        required = required if default_target and not is_within else [key, *required]
+    default_target, only_target = _default_target(entries), []
+    if first.tool.target_is_implied:
+        schema = _without(schema, "additionalProperties")  # A call may still name the target.
+    elif key:
+        properties = {key: _target_schema(entries, default_target), **properties}
+        required = required if default_target else [key, *required]
+        if len(targets) == 1:
+            rare, only_target = rare | {key}, _only_target_in_words(first)
     schema, real_names = portable(schema | {"type": "object", "properties": properties, "required": required})
-    description = " ".join([first.description, *_conditions_in_words(entries), *_policy_in_words(entries)])
+    effects = {_effect(entry) for entry in entries}
     return Tool(
         name=name,
-        description=_with_documentation(description, first),
+        description=_with_documentation(" ".join(sentences), first),
         schema=schema,
         action=first.name,
         risk=max((entry.risk for entry in entries), key=["low", "write", "dangerous"].index),
         idempotent=all(entry.idempotent for entry in entries),
+        read_only=effects == {"reads"},
+        destructive="destroys" in effects,
+        _hints=first.tool,
+        _short_description=" ".join([*sentences, *only_target]),
+        _rare_arguments=frozenset(rare),
         _target_key=key,
         _default_target=default_target,
         _real_names=real_names,
     )
+
+
+def _default_target(entries: Sequence[Action]) -> str | None:
+    """Return the target of a call that names none, or None if the controller works it out or must refuse."""
+    first, targets = entries[0], [entry.target for entry in entries]
+    if first.tool.target_is_implied:
+        return None
+    return targets[0] if len(targets) == 1 else "python" if "python" in targets and _is_sandbox(first) else None
+
+
+def _effect(action: Action) -> str:
+    return action.tool.effect or ("destroys" if action.risk != "low" else "reads" if action.idempotent else "adds")
+
+
+def _only_target_in_words(action: Action) -> list[str]:
+    about = action.target_description and f": {action.target_description}"
+    return [] if action.target == "controller" else [f"On {action.target}{about or '.'}"]
+
+
+def _network_in_words(connections: Sequence[Action]) -> list[str]:
+    """Say where a sandbox may connect, from the caller's grants of `CONNECT`."""
+    if not connections:
+        return ["It has no network, so nothing can be downloaded or installed from one."]
+    return ["With `network`, it can make connections.", *_policy_in_words(connections)]
 
 
 def _flattened(schema: Any, root: Schema, depth: int = 0) -> Schema:
@@ -164,16 +199,16 @@ def _is_for_models(action: Action, argument: str) -> bool:
     is_a_lease = (
         argument == "lease" and action.labels.get("kind") == "device" and "for_s" in action.schema["properties"]
     )
-    return not is_a_lease and _HIDDEN_ARGUMENTS.get(action.name) != argument
+    return not is_a_lease and argument not in action.tool.hidden_arguments
 
 
-def _target_schema(entries: Sequence[Action], default_target: str | None, is_in_a_workspace: bool) -> Schema:
+def _target_schema(entries: Sequence[Action], default_target: str | None) -> Schema:
     described = [f"{entry.target}: {entry.target_description}" for entry in entries if entry.target_description]
     about = " ".join(described) if 0 < len(described) <= _MAX_DESCRIBED_TARGETS else "What to act on."
     names = [entry.target for entry in entries]
     return {
         "type": "string",
-        "description": "The one that the workspace was created on." if is_in_a_workspace else about,
+        "description": about,
         **({"enum": names} if len(names) <= _MAX_TARGETS else {"examples": names[:_MAX_DESCRIBED_TARGETS]}),
         **({"default": default_target} if default_target else {}),
     }

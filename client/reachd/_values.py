@@ -258,6 +258,18 @@ class Grant:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ToolHints:
+    """How an action asks to be offered to a model. The message of the same name in reach.proto describes the fields."""
+
+    listing: str = "usual"
+    effect: str = ""
+    rare_arguments: tuple[str, ...] = ()
+    hidden_arguments: tuple[str, ...] = ()
+    success: dict[str, Any] = field(default_factory=dict)
+    target_is_implied: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Action:
     """An action on one target that policy grants to the caller, from `Client.actions`."""
 
@@ -276,6 +288,8 @@ class Action:
     """What the action's result holds, in Markdown."""
     details: str = ""
     """The action's limits and special cases, in Markdown."""
+    tool: ToolHints = field(default_factory=ToolHints, repr=False)
+    """The hints from which a toolbox makes the action's tool."""
 
 
 def actions_from_wire(listing: pb.ListActionsResponse) -> list[Action]:
@@ -307,4 +321,12 @@ def _action_from_wire(action: pb.Action, returns: str, details: str) -> Action:
             )
             for grant in action.grants
         ],
+        tool=ToolHints(
+            listing=action.tool.listing or "usual",
+            effect=action.tool.effect,
+            rare_arguments=tuple(action.tool.rare_arguments),
+            hidden_arguments=tuple(action.tool.hidden_arguments),
+            success=json.loads(action.tool.success_json or "{}"),
+            target_is_implied=action.tool.target_is_implied,
+        ),
     )

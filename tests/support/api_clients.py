@@ -20,9 +20,9 @@ def http_client(site, who="agent", **options):
 async def mcp_client(site, transport, who="agent", **options):
     """Yield the official MCP client, connected over `stdio` or HTTP.
 
-    The options `user` and `action` configure the server's end, and the rest go to the client.
+    The options `user`, `action` and `folder` configure the server's end, and the rest go to the client.
     """
-    chosen = {name: options.pop(name) for name in ("user", "action") if name in options}
+    chosen = {name: options.pop(name) for name in ("user", "action", "folder") if name in options}
     if transport == "stdio":
         words = [
             *REACH[1:],
@@ -43,6 +43,7 @@ async def mcp_client(site, transport, who="agent", **options):
 
 
 async def use(client, tool, **arguments):
-    """Call an MCP tool, and return its JSON answer with `is_error` and `images` added."""
+    """Call an MCP tool, and return its JSON answer with `is_error`, `images` and `links` added."""
     result = await client.call_tool(tool, arguments)
-    return json.loads(result.content[0].text) | {"is_error": result.is_error, "images": result.content[1:]}
+    images, links = ([each for each in result.content if each.type == kind] for kind in ("image", "resource_link"))
+    return json.loads(result.content[0].text) | {"is_error": result.is_error, "images": images, "links": links}

@@ -16,8 +16,10 @@ from pydantic import TypeAdapter
 from reachd import Action, Client, Denied, Grant
 from reachd._client_protocol import ClientProtocol
 from reachd._retries import ConnectionState
+from reachd._tool_lists import offered
 from reachd._tool_protocol import ToolProtocol
 from reachd._tool_schemas import build_tools
+from reachd._values import ToolHints
 from reachd_controller.policy.constraint import Constraint
 from tests.support.counter import release
 from tests.support.pictures import png
@@ -75,6 +77,14 @@ def test_names_fit_every_vendor_and_never_collide():
     ]
     assert (len(set(names)), names[-1], "task_wait" in names) == (5, "c_d", False)
     assert all(len(name) <= 64 and name.replace("_", "").isalnum() for name in names)
+
+
+def test_a_stop_keeps_its_place_among_too_many_tools():
+    stop = replace(catalog_entry("z.stop"), tool=ToolHints(listing="first"))
+    tools = build_tools([*(catalog_entry(f"a{number}.b") for number in range(900)), stop], [])
+    *listed, find, _ = offered(tools, were_chosen=False)
+    assert (len(listed), listed[-1].name) == (126, "z_stop")
+    assert (len(find.description) < 1024, find.description.endswith("and others")) == (True, True)
 
 
 def test_a_tool_gets_as_much_of_its_actions_documentation_as_fits():

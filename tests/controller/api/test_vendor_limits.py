@@ -13,6 +13,7 @@ import pytest
 
 from reachd._images import image_type, size_if_intact
 from tests.adapters.mcp.test_mcp_servers import pinned
+from tests.support.api_clients import mcp_client, use
 from tests.support.installation import NO_SANDBOXES
 from tests.support.pictures import gif, jpeg, png, webp
 from tests.support.upstream import tool_call
@@ -64,9 +65,15 @@ for request in map(json.loads, sys.stdin):
 
 
 @pytest.fixture(scope="module")
-def toolbox(tmp_path_factory):
+def site(tmp_path_factory):
     server = {"command": sys.executable, "args": ["-c", SERVER, json.dumps(SCHEMAS)], "trusted": True}
-    with pinned(tmp_path_factory.mktemp("site"), {"s": server}, profiles=NO_SANDBOXES) as site, site.client() as reach:
+    with pinned(tmp_path_factory.mktemp("site"), {"s": server}, profiles=NO_SANDBOXES, serve_http=True) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def toolbox(site):
+    with site.client() as reach:
         yield reach.tools(["s.*"])
 
 
@@ -113,18 +120,29 @@ def test_an_alias_reaches_the_service_as_the_real_key_and_free_data_is_untouched
     assert "twice" in toolbox.call("s_odata", {"filter_2": "a", "$filter": "b"}).text
 
 
-def test_tools_past_openais_limit_are_found_and_called_through_two_others(toolbox):
+def test_tools_past_the_limit_are_found_and_called_through_two_others(toolbox):
     def ask(name, /, **arguments):
         return json.loads(toolbox.execute(tool_call(name, arguments))["content"])
 
     names = [tool["name"] for tool in toolbox.definitions("openai-responses")]
-    assert (len(names), len(toolbox.definitions("openai")), len(toolbox.definitions("anthropic"))) == (128, 128, 136)
+    assert (len(names), len(toolbox.definitions("openai")), len(toolbox.definitions("anthropic"))) == (128, 128, 128)
+    assert len(toolbox.list()) == 136
     assert ({"task_wait", "reach_find_tools", "reach_call_tool"} < set(names), "s_z129" in names) == (True, False)
     assert [tool["name"] for tool in ask("reach_find_tools", query="z129")["tools"]] == ["s_z129"]
     page = ask("reach_find_tools", query="")
     assert (len(page["tools"]), page["total"], page["next_offset"]) == (5, 136, 5)
     assert ask("reach_call_tool", name="s_z129", arguments="{}")["state"] == "succeeded"
     assert ask("reach_call_tool", name="actions_search", arguments="{}")["error"]["code"] == "unknown_action"
+
+
+@pytest.mark.parametrize("options", [{}, {"action": "*"}])
+async def test_an_mcp_client_gets_no_more_than_the_limit_and_can_call_the_rest(site, options):
+    async with mcp_client(site, "http", **options) as client:
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert (len(tools), "s_z129" in tools, "s_z129" in tools["reach_find_tools"].description) == (128, False, True)
+        assert (await use(client, "reach_call_tool", name="s_z129", arguments="{}"))["state"] == "succeeded"
+        for tool in tools.values():
+            assert_accepted(tool.input_schema)
 
 
 def test_a_cut_or_oversized_picture_is_left_out_and_the_model_is_told(toolbox):
