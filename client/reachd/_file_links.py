@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 from reachd._client_protocol import ClientProtocol
 from reachd._errors import Denied
 from reachd._steps import Steps
-from reachd._values import Task, stored_result
+from reachd._values import Task, TaskState, stored_result
 
 WORKSPACE_TEMPLATE = "reach://workspaces/{workspace}/{+path}"
 MAX_LINKS = 20
@@ -29,8 +29,9 @@ class FileLink(NamedTuple):
 
 
 def links_of(task: Task) -> list[FileLink]:
-    """Return links to the first `MAX_LINKS` files in a task's result."""
-    places = [place for place, _ in _files(task.result or {})][:MAX_LINKS]
+    """Return links to the first `MAX_LINKS` files of a task that succeeded. Another's may have been withheld."""
+    result = task.result if task.state is TaskState.SUCCEEDED else None
+    places = [place for place, _ in _files(result or {})][:MAX_LINKS]
     return [FileLink(f"reach://tasks/{task.id}/{quote(place)}", place.removeprefix("files/")) for place in places]
 
 

@@ -7,7 +7,13 @@ from reachd._tool_schemas import Tool
 
 _SIZE_LIMITS = ("maxItems", "maxProperties", "maxLength")
 _LARGE_SIZE, _LARGE_NUMBER = 1000, 10**9
-_IMPLIED = {"minLength": [1], "minItems": [1], "default": ["", [], {}, False], "required": [[]], "description": [""]}
+_IMPLIED: dict[str, list[Any]] = {
+    "minLength": [1],
+    "minItems": [1],
+    "default": ["", [], {}, False],
+    "required": [[]],
+    "description": [""],
+}
 
 
 def shortened(tool: Tool) -> Tool:

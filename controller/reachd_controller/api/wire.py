@@ -185,7 +185,7 @@ def _tool_hints(entry: CatalogEntry) -> pb.ToolHints:
     hints = entry.action.tool
     return pb.ToolHints(
         listing="first" if entry.action.stops and hints.listing == "usual" else hints.listing,
-        effect=hints.effect,
+        effect=hints.effect or "",
         rare_arguments=hints.rare_arguments,
         hidden_arguments=hints.hidden_arguments,
         success_json=canonical(hints.success) if hints.success else "",

@@ -49,6 +49,13 @@ def test_a_model_that_never_stops_is_stopped(reach, args, limits, status, steps)
     assert (run.status, run.steps, len(tool_results(run.messages))) == (status, steps, steps)
 
 
+def test_scripts_that_fail_do_not_count_as_failed_calls(reach):
+    with scripted_model(lambda messages: [tool_call("sandbox_run", {"code": "1 / 0"})]) as model:
+        run = ReachAgent(reach, "scripted", base_url=model.url, max_steps=3, max_failures=2).run("Go.")
+    assert run.status == "step_limit"
+    assert all("failed" in each["advice"] for each in tool_results(run.messages))
+
+
 def test_the_time_limit_holds_for_a_slow_tool_and_a_silent_model(site, reach):
     with scripted_model(
         lambda messages: "Done." if tool_results(messages) else [tool_call("count_set", {"hold": "slow"})]

@@ -75,6 +75,7 @@ def test_a_call_with_a_target_or_a_rare_argument_still_fits_the_list_and_runs(re
         assert answer(toolbox, "workspace_exec", **given)["result"]["stdout"] == "hi"
 
 
+@pytest.mark.heavy
 def test_a_description_says_what_the_sandbox_has_and_where_it_may_connect(site, reach):
     def described(client):
         (tool,) = (tool for tool in client.tools().offered() if tool.name == "workspace_create")
@@ -128,6 +129,16 @@ def test_a_source_file_of_400_lines_and_a_folder_of_100_files_come_back_whole(re
         assert "task_result" in answer(toolbox, "files_read", workspace=box.id, path="long.py")["advice"]
         box.run("for number in range(99): open(f'{number}.txt', 'w')")
         assert len(answer(toolbox, "files_list", workspace=box.id)["result"]["entries"]) == 100
+
+
+def test_an_operators_limit_on_summaries_holds_for_a_file_too(site, reach):
+    site.configure(actions={"files.*": {"summary": {"characters": 500}}})
+    try:
+        with reach.workspace() as box:
+            box.files.write("a", "x" * 1000)
+            assert len(answer(reach.tools(), "files_read", workspace=box.id, path="a")["result"]["content"]) < 500
+    finally:
+        site.configure(actions={})
 
 
 def test_code_that_fails_is_an_error_however_it_is_run_or_awaited(reach):

@@ -68,6 +68,12 @@ def test_a_collected_file_that_is_withheld_is_never_stored(site, agent):
     assert agent.run("seq 100000 > a", language="bash", collect=["a"]).files == {"a": numbers.encode()}
 
 
+def test_no_tool_gets_a_file_past_the_mask(agent, box, tmp_path):
+    saved = agent.tools(folder=tmp_path).call("files_download", {"workspace": box.id, "path": "note"})
+    assert (json.loads(saved.text)["error"]["code"], list(tmp_path.iterdir())) == ("masked_content", [])
+    assert "ann@" not in agent.tools().call("files_read", {"workspace": box.id, "path": "note"}).text
+
+
 def test_no_workflow_or_route_gets_a_file_past_the_mask(agent):
     assert_withheld(failure(agent.call, "sandbox.run", "either", NOTE))
     assert 'targets."*".mask' in failure(agent.call, "flow").message

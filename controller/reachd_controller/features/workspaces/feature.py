@@ -32,8 +32,8 @@ from reachd_controller.features.workspaces.cuts import OutputCuts
 from reachd_controller.features.workspaces.files import Files
 from reachd_controller.features.workspaces.implied_target import profile_for
 from reachd_controller.features.workspaces.jobs import Jobs
-from reachd_controller.features.workspaces.packages import import_warnings
 from reachd_controller.features.workspaces.masks import Masks
+from reachd_controller.features.workspaces.packages import import_warnings
 from reachd_controller.features.workspaces.queries import WorkspaceRow, forget_workspaces
 from reachd_controller.features.workspaces.registry import Registry
 from reachd_controller.features.workspaces.snapshots import Snapshots
