@@ -109,6 +109,7 @@ def test_a_workspace_is_reached_through_its_owner_and_is_lost_with_it(store_serv
         box = there.attach("mine")
         box.files.write("a", content)
         assert (box.eval("x").value, box.files.read("a")) == ("5", content)
+        assert there.call("files.stat", args={"workspace": "mine", "path": "a"}).target == "python"
         with box.terminal(["sh", "-c", "read line; stty size"]) as terminal:
             terminal.resize(40, 100)
             terminal.write(b"\n")
