@@ -9,12 +9,12 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import partial
-from itertools import takewhile
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import IO
 
 from reachd import _local_names
 from reachd._errors import ReachError
+from reachd._local_links import make_links
 from reachd._stream_protocol import PIECE_BYTES
 from reachd._workspace_values import Skipped
 
@@ -64,15 +64,15 @@ def unpack(archive_file: IO[bytes], folder: Path, *, outside_links: bool = False
             for member in archive:
                 if not (member.isdir() or member.issym() or (member.isreg() and not member.issparse())):
                     raise bad_file(member.name, "is not a file, a folder or a link, so nothing was saved")
-            links = [member for member in archive if member.issym()]
+            links = {member.name: member.linkname for member in archive if member.issym()}
             names = {member.name: member.isdir() for member in archive}
             if len(names) < len(archive.getmembers()):
                 raise bad_file("The download", "has one name twice, so nothing was saved")
-            check_destinations(folder, names, links={link.name for link in links})
+            check_destinations(folder, names, links=links)
             folder.mkdir(parents=True, exist_ok=True)
             for member in archive:
                 _save(archive, member, folder / member.name)
-            skipped = [Skipped(link.name, why) for link in links if (why := _make_link(link, folder, outside_links))]
+            skipped = make_links(links, folder, may_lead_out=outside_links)
             for member in filter(tarfile.TarInfo.isdir, archive):
                 _set_time(folder / member.name, member)
     except tarfile.TarError as error:
@@ -93,34 +93,6 @@ def _set_time(path: Path, member: tarfile.TarInfo) -> None:
     with suppress(ArithmeticError, ValueError, OSError):  # A sandbox can send a time that this machine cannot store.
         modified_ns = int(Decimal(str(member.pax_headers.get("mtime", member.mtime))[:40]).scaleb(9).min(2**63))
         os.utime(path, ns=(modified_ns, modified_ns))
-
-
-def _make_link(link: tarfile.TarInfo, folder: Path, may_lead_out: bool) -> str | None:
-    """Make a link, or return why it is left out.
-
-    A link that leads out of the folder could make a later reader of the download read one of this machine's secrets.
-    """
-    path = folder / link.name
-    if path.is_symlink() and os.readlink(path) == link.linkname:
-        return None
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not (parent := path.parent.resolve()).is_relative_to(folder.resolve()):
-        return "it lies under a link that leads out of the folder"
-    # After a name, `..` could go back from wherever another link leads, so it may come only at the start.
-    target = PurePath(link.linkname)
-    ups = len(list(takewhile("..".__eq__, target.parts)))
-    leads_out = target.anchor or ".." in target.parts[ups:] or ups > len(parent.relative_to(folder.resolve()).parts)
-    if leads_out and not may_lead_out:
-        return "it is a link that leads out of the folder"
-    temporary = path.with_name(f".reach-{os.urandom(4).hex()}")
-    try:
-        temporary.symlink_to(link.linkname)
-        temporary.replace(path)
-    except (OSError, ValueError) as error:
-        with suppress(OSError):
-            temporary.unlink()
-        return f"it is a link, and could not be made here ({getattr(error, 'strerror', error)})"
-    return None
 
 
 def set_mode(path: Path, mode: int) -> None:

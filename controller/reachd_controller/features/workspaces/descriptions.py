@@ -104,9 +104,9 @@ DETAILS = {
     ),
     "workspace.exec": (
         "Each command is a job. A timeout, a limit, a signal or a cancellation ends all that the job has started. "
-        "What it leaves running when it exits, as with `nohup server &`, becomes one background process, which gets the output "
-        "from then on. That needs policy to grant the same command as a `processes.start`, with no approval or "
-        "rate limit, and a `stream` other than `both`. Otherwise those processes are ended.\n\n"
+        "What it leaves running when it exits, as with `nohup server &`, becomes one background process, "
+        "which gets the output from then on. That needs policy to grant the same command as a `processes.start`, "
+        "with no approval or rate limit, and a `stream` other than `both`. Otherwise those processes are ended.\n\n"
         "- Python writes no `__pycache__` for what it imports, so an edit always takes effect.\n"
         "- A workspace runs 64 jobs at once, of which 32 may be in the background. They share the profile's "
         "limits on memory and processes. A command holds one of its caller's running slots.\n"

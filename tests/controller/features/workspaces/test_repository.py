@@ -91,6 +91,14 @@ def test_exclude_leaves_out_the_same_on_the_way_in_and_on_the_way_out(box, repos
     assert set(described(tmp_path / "back")) == expected
 
 
+def test_no_link_leads_out_through_one_that_was_in_the_folder_before(tmp_path):
+    (folder := tmp_path / "named").mkdir()
+    (folder / "data").symlink_to(tmp_path)
+    archive = tar(("report", link("here/data/secret")), ("here", link(".")))
+    assert [each.path for each in _local_files.unpack(io.BytesIO(archive), folder)] == ["report"]
+    assert sorted(os.listdir(folder)) == ["data", "here"]
+
+
 def test_one_private_file_stays_private_both_ways(box, tmp_path):
     (tmp_path / "key").write_text("private")
     (tmp_path / "key").chmod(0o600)
