@@ -54,7 +54,7 @@ def test_cp_goes_both_ways_as_cp_would(workspace, tmp_path):
     for words, message in (
         (["a", "b"], "WORKSPACE:PATH"),
         (["no", "box:"], "does not exist"),
-        (["box:../a", "."], "'..'"),
+        (["box:../a", "."], "is not under the workspace's root"),
     ):
         done = workspace("cp", *words)
         assert (done.returncode, message in done.err, "Traceback" in done.err) == (1, True, False), done.err
