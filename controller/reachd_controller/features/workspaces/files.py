@@ -14,9 +14,9 @@ from reachd_controller.features.workspaces.masks import Masks
 from reachd_controller.features.workspaces.scope import Scope
 from reachd_controller.features.workspaces.workspace import TRANSFER_WINDOW_BYTES, Workspace
 from reachd_controller.results.detectors import MAX_MATCH_BYTES
+from reachd_images.runner.workspace.searching import EXCERPT_CHARACTERS
 from reachd_images.runner.workspace.tree import own_name
 
-_EXCERPT_CHARACTERS = 400  # The runner cuts a longer line that matches a search to this length.
 _TRANSFERS = ("upload", "download", "copy")
 _ON_THE_LINK_ITSELF = ("stat", "move", "delete")
 Result = Mapping[str, Any]
@@ -105,7 +105,7 @@ class Files:
             "search", path=path, limit=int(limit), only=await self._scope.readable(path), **options
         )
         for match in found["matches"]:
-            if len(match["text"]) >= _EXCERPT_CHARACTERS:
+            if len(match["text"]) >= EXCERPT_CHARACTERS:
                 match["text"] = self._masks.excerpt(match["text"])
         return found
 

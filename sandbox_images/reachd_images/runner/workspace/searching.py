@@ -12,7 +12,7 @@ from typing import Any
 from reachd_images.runner.workspace import charsets, finding, tree
 from reachd_images.runner.workspace.faults import Fault
 
-_SHOWN_CHARACTERS = 400
+EXCERPT_CHARACTERS = 400
 _MAX_LINE_CHARACTERS = 4 * 1024 * 1024
 _SNIFFED_BYTES = 8192
 _MAX_BINARY_BYTES = 16 * 1024 * 1024
@@ -87,6 +87,6 @@ class _Lines:
                 is_reported = True
                 self._walk.skip(path, f"some of it is not {encoding} text. {charsets.HOW_TO_NAME}")
             if match:
-                start = max(0, min(match.start() - _SHOWN_CHARACTERS // 2, len(line) - _SHOWN_CHARACTERS))
-                yield {"path": path, "line": number, "text": line[start : start + _SHOWN_CHARACTERS]}
+                start = max(0, min(match.start() - EXCERPT_CHARACTERS // 2, len(line) - _SHOWN_CHARACTERS))
+                yield {"path": path, "line": number, "text": line[start : start + EXCERPT_CHARACTERS]}
             number += raw.endswith("\n")
