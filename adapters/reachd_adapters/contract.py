@@ -108,7 +108,10 @@ class Action:
     tool: ToolHints = field(default_factory=ToolHints, compare=False)
     """How the action is offered to a model."""
     verbatim_fields: Sequence[str] = ()
-    """The fields of its result that masking leaves alone, such as a file in transfer."""
+    """The fields of its result that masking leaves alone, such as a file in transfer.
+
+    `files.*` means that `files` maps names to values from `Attempt.blobs`, which are returned exactly or not at all.
+    """
     streamed_arguments: Sequence[str] = ()
     """The arguments of bytes that the adapter reads in pieces, through `Attempt.blobs`. `files.*` means each member of
     `files`. Every other argument arrives whole, however it was sent.
