@@ -10,6 +10,7 @@ from reachd_adapters.sandbox.profile import Profile
 from reachd_adapters.schemas import closed_object
 from reachd_controller.features.workspaces.descriptions import DETAILS, RETURNS
 from reachd_controller.features.workspaces.paths import check_path
+from reachd_controller.features.workspaces.tool_hints import SUMMARY_LIMITS, TOOL_HINTS, USUAL_HINTS
 from reachd_images.runner.workspace.background import MAX_UNREAD_INPUT_BYTES
 from reachd_images.runner.workspace.editing import MAX_INLINE_BYTES
 
@@ -68,6 +69,8 @@ def declare(
         cancellable=max_duration_s > 0,
         verbatim_fields=_UNMASKED,
         check=check,
+        summary_limits=SUMMARY_LIMITS.get(name, {}),
+        tool=TOOL_HINTS.get(name, USUAL_HINTS),
         returns=RETURNS[name],
         details=DETAILS.get(name, ""),
         **more,

@@ -84,7 +84,8 @@ RETURNS = {
 DETAILS = {
     "workspace.create": (
         "A workspace belongs to its caller. Nobody else can use it, or learn that it exists. Every other "
-        "workspace action takes its id or name as `workspace`, with its profile as the target.\n\n"
+        "workspace action takes its id or name as `workspace`. Its target is the workspace's profile, and may be "
+        "left out.\n\n"
         "A workspace is closed after `idle_s` (30 minutes) with no operation and no background process, or "
         "after `lifetime_s` (4 hours). **Its files are in memory**, up to the profile's `disk_mb`, and end with "
         "it, also when its controller stops. It is never replaced by an empty one: later operations fail with "
@@ -113,10 +114,10 @@ DETAILS = {
         "or uses a preloaded submodule that it does not import."
     ),
     "workspace.exec": (
-        "Each command is a job. A timeout, a limit, a signal or a cancellation ends all that the job has started. What it leaves "
-        "running when it exits, as with `nohup server &`, becomes one background process, which gets the output "
-        "from then on. That needs policy to grant the same command as a `processes.start`, with no approval or "
-        "rate limit, and a `stream` other than `both`. Otherwise those processes are ended.\n\n"
+        "Each command is a job. A timeout, a limit, a signal or a cancellation ends all that the job has started. "
+        "What it leaves running when it exits, as with `nohup server &`, becomes one background process, "
+        "which gets the output from then on. That needs policy to grant the same command as a `processes.start`, "
+        "with no approval or rate limit, and a `stream` other than `both`. Otherwise those processes are ended.\n\n"
         "- Python writes no `__pycache__` for what it imports, so an edit always takes effect.\n"
         "- A workspace runs 64 jobs at once, of which 32 may be in the background. They share the profile's "
         "limits on memory and processes. A command holds one of its caller's running slots.\n"
