@@ -82,7 +82,7 @@ def test_a_description_says_what_the_sandbox_has_and_where_it_may_connect(site, 
         return tool.description, tool.schema["properties"]
 
     description, properties = described(reach)
-    assert "pandas, matplotlib and openpyxl. 1024 MB RAM, 256 MB disk." in properties["target"]["description"]
+    assert "seaborn, openpyxl and IPython. 1024 MB RAM, 256 MB disk." in properties["target"]["description"]
     assert ("no network" in description, "network" in properties) == (True, False)
     connecting = [rule("out", ["network.connect"], args={"host": {"hosts": ["packages.example.org"]}})]
     profiles = {"python": {"warm": 0, "description": ""}, "data": False, "node": False}
