@@ -6,7 +6,7 @@ import typer
 
 from reachd import Output
 from reachd._escaping import visible
-from reachd_cli import workspace_copy, workspace_exec
+from reachd_cli import workspace_copy, workspace_exec, workspace_ports
 from reachd_cli.connection import AsUser, EnvFile, connect, list_by_default
 from reachd_cli.run import Network, Services
 from reachd_cli.terminal import AsJson, forward_output, local_time, print_json, print_notice, print_table
@@ -83,6 +83,9 @@ list_by_default(app, list_workspaces)
 app.command("exec", cls=PassthroughCommand)(workspace_exec.execute)
 app.command(cls=PassthroughCommand)(workspace_exec.shell)
 app.command("cp")(workspace_copy.copy)
+app.command()(workspace_ports.forward)
+app.command()(workspace_ports.preview)
+app.command()(workspace_ports.close_preview)
 
 
 @app.command("ps")

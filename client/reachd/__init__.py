@@ -16,6 +16,7 @@ from reachd._async_workspace import AsyncFiles, AsyncProcess, AsyncStream, Async
 from reachd._client import Client
 from reachd._device import Device, Lease
 from reachd._errors import ApprovalPending, Busy, Denied, OutcomeUnknown, ReachError, TaskFailed
+from reachd._forwarding import AsyncForward, Forward
 from reachd._paging import Listing
 from reachd._readings import DeviceState, Reading, Sample
 from reachd._tool_results import Image, ToolResult
@@ -32,6 +33,7 @@ from reachd._workspace_values import (
     Found,
     Logs,
     Match,
+    Preview,
     ProcessStatus,
     Skipped,
     Snapshot,
@@ -48,6 +50,7 @@ __all__ = [
     "AsyncClient",
     "AsyncDevice",
     "AsyncFiles",
+    "AsyncForward",
     "AsyncLease",
     "AsyncProcess",
     "AsyncStream",
@@ -64,6 +67,7 @@ __all__ = [
     "Event",
     "FileInfo",
     "Files",
+    "Forward",
     "Found",
     "Grant",
     "Image",
@@ -74,6 +78,7 @@ __all__ = [
     "OutcomeUnknown",
     "Output",
     "Page",
+    "Preview",
     "Process",
     "ProcessStatus",
     "ReachAgent",

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from reachd._blobs import PIECE_BYTES as PIECE_BYTES
 from reachd._client_protocol import ClientProtocol
@@ -27,8 +27,10 @@ def pieces_of(file: IO[bytes]) -> Iterator[bytes]:
 class StreamProtocol:
     """The logic of `Stream` and `AsyncStream`, which describe its methods. Uploads and downloads use it too."""
 
-    def __init__(self, protocol: ClientProtocol, task_id: str) -> None:
+    def __init__(self, protocol: ClientProtocol, task_id: str, connection: int = 0) -> None:
+        """With a `connection`, this is that one of a forward's connections."""
         self.task_id = task_id
+        self._about: dict[str, Any] = {"task_id": task_id, "user": protocol.user, "connection": connection}
         self.total_bytes: int | None = None
         self.sent_bytes = self.received_bytes = 0
         self._protocol = protocol
@@ -48,15 +50,22 @@ class StreamProtocol:
     def resize(self, rows: int, columns: int) -> Steps[None]:
         yield from self._write(terminal=build_message(pb.TerminalSize, rows=rows, columns=columns))
 
+    def is_open(self) -> Steps[bool]:
+        """Wait until the task accepts input or has ended, and return which."""
+        return self._write()
+
+    def change(self, change: int) -> Steps[None]:
+        """Open or reset the connection."""
+        yield from self._write(change=change)
+
     def _write(self, **fields: object) -> Steps[bool]:
-        position = {"task_id": self.task_id, "user": self._protocol.user, "offset": self.sent_bytes}
-        request = build_message(pb.WriteInputRequest, **position, **fields)
+        request = build_message(pb.WriteInputRequest, **self._about, offset=self.sent_bytes, **fields)
         response = yield from self._protocol.rpc("WriteInput", request)
         self.sent_bytes += len(fields.get("data", b""))  # type: ignore[arg-type]
         return not response.closed
 
     def read(self) -> Steps[bytes]:
-        request = pb.ReadOutputRequest(task_id=self.task_id, user=self._protocol.user, offset=self.received_bytes)
+        request = pb.ReadOutputRequest(**self._about, offset=self.received_bytes)
         response = yield from self._protocol.rpc("ReadOutput", request)
         data: bytes = response.data
         self.received_bytes += len(data)

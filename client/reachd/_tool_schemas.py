@@ -14,10 +14,14 @@ from typing import Any
 from reachd._portable_schemas import COMBINATORS, Schema, portable, resolve_ref
 from reachd._values import Action
 
-# These actions need a stream, a sandbox's proxy, or a renewal every few seconds. A model moves a device with `for_s`.
+# These actions need a stream, a sandbox's proxy, a secret or a renewal every few seconds. A model moves a device with
+# `for_s`.
 NOT_FOR_MODELS = frozenset(
     {
         "workspace.terminal",
+        "workspace.forward",
+        "workspace.preview",
+        "workspace.close_preview",
         "files.upload",
         "files.download",
         "network.connect",

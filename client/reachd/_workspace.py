@@ -6,8 +6,10 @@ from typing import IO, Literal, Self
 
 from reachd._client_protocol import Priority
 from reachd._files_protocol import FilesProtocol, OnProgress
+from reachd._forwarding import Forward, OnError
 from reachd._local_files import StrPath
 from reachd._paging import Listing
+from reachd._ports_protocol import close_preview, open_forward, open_preview
 from reachd._resources import Resource
 from reachd._steps import OnOutput, Perform
 from reachd._stream_protocol import StreamProtocol
@@ -19,6 +21,7 @@ from reachd._workspace_values import (
     Found,
     Logs,
     Match,
+    Preview,
     ProcessStatus,
     Skipped,
     Snapshot,
@@ -391,6 +394,27 @@ class Workspace(Resource[WorkspaceProtocol]):
         """Open a terminal that runs `argv`, by default bash. It is closed if nobody reads it for a minute."""
         stream = self._perform(self._protocol.terminal(argv, rows, columns, cwd=cwd, env=env, timeout_s=timeout_s))
         return Stream(stream, self._perform)
+
+    def forward(
+        self, port: int, *, local_port: int = 0, lifetime_s: float | None = None, on_error: OnError | None = None
+    ) -> Forward:
+        """Listen on `local_port` of 127.0.0.1, by default a free one, and relay each connection to `port` here.
+
+        This waits for any approval. The forward ends after `lifetime_s`, by default four hours. A connection that
+        cannot be made is reset, and `on_error` is called with the reason. For a browser, use `preview`.
+        """
+        return Forward(open_forward(self._protocol.handle, port, lifetime_s), self._perform, local_port, on_error)
+
+    def preview(self, port: int, *, lifetime_s: float | None = None) -> Preview:
+        """Let browsers reach the web server on `port`, and return the link. It needs nothing more of this client.
+
+        This waits for any approval. The preview ends after `lifetime_s`, by default an hour.
+        """
+        return self._perform(open_preview(self._protocol.handle, port, lifetime_s))
+
+    def close_preview(self, preview_id: str | None = None) -> list[str]:
+        """End one preview, or by default all of this workspace's, and return the ids of those that were open."""
+        return self._perform(close_preview(self._protocol.handle, preview_id))
 
     def snapshot(self, name: str | None = None) -> Snapshot:
         """Save the workspace's files, to start another workspace from. This replaces any snapshot of that name."""

@@ -63,6 +63,22 @@ class Snapshot:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Preview:
+    """A web server in a workspace that browsers can reach. Its `repr` leaves out `url` and `secret`."""
+
+    id: str
+    port: int
+    """The port in the workspace."""
+    origin: str
+    """The scheme, host and port at which it is served. No other preview has the same."""
+    expires_at: datetime
+    url: str = field(repr=False)
+    """The link to open in a browser. It holds the secret, so whoever has it can use the preview."""
+    secret: str = field(repr=False)
+    """What a program that is not a browser sends to `origin`, in the header `X-Reach-Preview`."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class FileInfo:
     """The description of one entry in a workspace's file system."""
 

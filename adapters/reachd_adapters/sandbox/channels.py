@@ -27,13 +27,15 @@ class Channel:
         """The message with which the runner closed the channel, if it has."""
         self.is_over = False
         """Whether the channel has been closed, or its sandbox lost."""
+        self.has_ended = False
+        """Whether the runner has said that no more data follows. Without that, a channel that is over was cut."""
         self.on_note: Callable[[Message], None] = lambda note: None
         self._channels = channels
         self._number = number
         self._window_bytes = self._credit_bytes = window_bytes
         self._inbox: deque[bytearray] = deque()
         self._inbox_bytes = 0
-        self._has_ended = False
+        self._was_noted = False
         self._changed = asyncio.Event()
 
     async def _until(self, condition: Callable[[], object]) -> None:
@@ -59,12 +61,17 @@ class Channel:
 
     async def receive(self) -> bytes:
         """Return the next piece of data, or empty bytes at the end."""
-        await self._until(lambda: self._inbox or self._has_ended)
+        await self._until(lambda: self._inbox or self.has_ended)
         piece = bytes(self._inbox.popleft()) if self._inbox else b""
         self._inbox_bytes -= len(piece)
         if piece:
             self._put(frames.ACK, frames.NUMBER.pack(len(piece)))
         return piece
+
+    async def noted(self) -> bool:
+        """Wait for the runner's first note, and return false if the channel is over without one."""
+        await self._until(lambda: self._was_noted)
+        return self._was_noted
 
     async def over(self) -> None:
         """Wait until the channel is over."""
@@ -89,12 +96,17 @@ class Channel:
             del self._channels.open_channels[self._number]
             self._changed.set()
 
+    def take_note(self, note: Message) -> None:
+        self._was_noted = True
+        self._changed.set()
+        self.on_note(note)
+
     def take(self, kind: bytes, payload: memoryview) -> None:
         """Handle an ACK, END or DATA frame from the runner."""
         if kind == frames.ACK:
             self._credit_bytes = min(self._window_bytes, self._credit_bytes + frames.NUMBER.unpack(payload)[0])
         elif kind == frames.END:
-            self._has_ended = True
+            self.has_ended = True
         elif self._inbox_bytes + len(payload) > self._window_bytes + frames.FINAL_DRAIN_BYTES:
             raise ValueError("more data than its window allows")
         elif payload:
@@ -148,7 +160,7 @@ class Channels:
             if kind == frames.OPEN:
                 self._connect(number, message.fields)
             elif channel:
-                channel.on_note(message) if kind == frames.NOTE else channel.finish(message)
+                channel.take_note(message) if kind == frames.NOTE else channel.finish(message)
         elif channel:
             channel.take(kind, payload)
 

@@ -16,6 +16,12 @@ rules:
     roles: [agent]
     actions: ["workspace.*", "files.*", "processes.*", workspaces.list, snapshots.list, snapshots.delete]
 
+  # No wildcard grants these. A page from a workspace runs in the browser that opens it, with that browser's network.
+  - id: agents-open-ports
+    effect: allow
+    roles: [agent]
+    actions: [workspace.forward, workspace.preview]
+
   # No sandbox reaches the network without a rule such as this:
   # - id: agents-install-packages
   #   effect: allow

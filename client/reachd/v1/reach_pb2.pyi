@@ -42,6 +42,27 @@ PRIORITY_IMPORTANT: Priority.ValueType  # 2
 PRIORITY_URGENT: Priority.ValueType  # 3
 Global___Priority: _TypeAlias = Priority  # noqa: Y015
 
+class _ConnectionChange:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ConnectionChangeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ConnectionChange.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CONNECTION_CHANGE_UNSPECIFIED: _ConnectionChange.ValueType  # 0
+    CONNECTION_CHANGE_OPEN: _ConnectionChange.ValueType  # 1
+    """Connects to the port, or fails with `port_unreachable` or `port_limit`."""
+    CONNECTION_CHANGE_RESET: _ConnectionChange.ValueType  # 2
+    """Ends the connection and forgets it. Until then it counts against the limits, even if both directions have ended."""
+
+class ConnectionChange(_ConnectionChange, metaclass=_ConnectionChangeEnumTypeWrapper): ...
+
+CONNECTION_CHANGE_UNSPECIFIED: ConnectionChange.ValueType  # 0
+CONNECTION_CHANGE_OPEN: ConnectionChange.ValueType  # 1
+"""Connects to the port, or fails with `port_unreachable` or `port_limit`."""
+CONNECTION_CHANGE_RESET: ConnectionChange.ValueType  # 2
+"""Ends the connection and forgets it. Until then it counts against the limits, even if both directions have ended."""
+Global___ConnectionChange: _TypeAlias = ConnectionChange  # noqa: Y015
+
 class _TaskState:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -569,6 +590,8 @@ class WriteInputRequest(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
     TERMINAL_FIELD_NUMBER: _builtins.int
+    CONNECTION_FIELD_NUMBER: _builtins.int
+    CHANGE_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     user: _builtins.str
     offset: _builtins.int
@@ -577,6 +600,12 @@ class WriteInputRequest(_message.Message):
     """Up to 1 MiB."""
     end: _builtins.bool
     """No more input follows."""
+    connection: _builtins.int
+    """For `workspace.forward`: the connection, which the caller numbers from 1. Each has its own offsets. Without one,
+    the request is about the forward itself: it returns once that is ready, and `end` closes it.
+    """
+    change: Global___ConnectionChange.ValueType
+    """In place of `offset`, `data` and `end`: opens or resets that connection."""
     @_builtins.property
     def terminal(self) -> Global___TerminalSize:
         """In place of the last three: a terminal's new size."""
@@ -590,10 +619,12 @@ class WriteInputRequest(_message.Message):
         data: _builtins.bytes = ...,
         end: _builtins.bool = ...,
         terminal: Global___TerminalSize | None = ...,
+        connection: _builtins.int = ...,
+        change: Global___ConnectionChange.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["terminal", b"terminal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "end", b"end", "offset", b"offset", "task_id", b"task_id", "terminal", b"terminal", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "connection", b"connection", "data", b"data", "end", b"end", "offset", b"offset", "task_id", b"task_id", "terminal", b"terminal", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -648,20 +679,26 @@ class ReadOutputRequest(_message.Message):
     TASK_ID_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
+    CONNECTION_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     user: _builtins.str
     offset: _builtins.int
     """How many bytes the caller already has. The last piece can be asked for again."""
+    connection: _builtins.int
+    """For `workspace.forward`: the connection. One that was cut gives `stream_cut`. Without one, the call returns when
+    the forward ends. A forward is ended if no call on it has been open for a minute.
+    """
     def __init__(
         self,
         *,
         task_id: _builtins.str = ...,
         user: _builtins.str = ...,
         offset: _builtins.int = ...,
+        connection: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["offset", b"offset", "task_id", b"task_id", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connection", b"connection", "offset", b"offset", "task_id", b"task_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -267,8 +267,9 @@ class ReachServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def WriteInput(self, request, context):
-        """Sends a piece of the input of one of the caller's own tasks: an upload, or a command or terminal in a workspace. Ask
-        for the task with `no_wait`. This returns once the piece has been taken, which may be after an approval.
+        """Sends a piece of the input of one of the caller's own tasks: an upload, or a command, terminal or forwarded port
+        in a workspace. Ask for the task with `no_wait`. This returns once the piece has been taken, which may be after an
+        approval.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

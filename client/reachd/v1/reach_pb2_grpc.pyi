@@ -97,8 +97,9 @@ class ReachServiceStub:
     message is the ended task, whose result holds any output that was not streamed.
     """
     WriteInput: _grpc.UnaryUnaryMultiCallable[_reach_pb2.WriteInputRequest, _reach_pb2.WriteInputResponse]
-    """Sends a piece of the input of one of the caller's own tasks: an upload, or a command or terminal in a workspace. Ask
-    for the task with `no_wait`. This returns once the piece has been taken, which may be after an approval.
+    """Sends a piece of the input of one of the caller's own tasks: an upload, or a command, terminal or forwarded port
+    in a workspace. Ask for the task with `no_wait`. This returns once the piece has been taken, which may be after an
+    approval.
     """
     ReadOutput: _grpc.UnaryUnaryMultiCallable[_reach_pb2.ReadOutputRequest, _reach_pb2.ReadOutputResponse]
     """Takes the next piece of such a task's output, as soon as there is one. After the last, the task's result gives the
@@ -208,8 +209,9 @@ class ReachServiceAsyncStub(ReachServiceStub):
     message is the ended task, whose result holds any output that was not streamed.
     """
     WriteInput: _aio.UnaryUnaryMultiCallable[_reach_pb2.WriteInputRequest, _reach_pb2.WriteInputResponse]  # type: ignore[assignment]
-    """Sends a piece of the input of one of the caller's own tasks: an upload, or a command or terminal in a workspace. Ask
-    for the task with `no_wait`. This returns once the piece has been taken, which may be after an approval.
+    """Sends a piece of the input of one of the caller's own tasks: an upload, or a command, terminal or forwarded port
+    in a workspace. Ask for the task with `no_wait`. This returns once the piece has been taken, which may be after an
+    approval.
     """
     ReadOutput: _aio.UnaryUnaryMultiCallable[_reach_pb2.ReadOutputRequest, _reach_pb2.ReadOutputResponse]  # type: ignore[assignment]
     """Takes the next piece of such a task's output, as soon as there is one. After the last, the task's result gives the
@@ -364,8 +366,9 @@ class ReachServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _reach_pb2.WriteInputRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_reach_pb2.WriteInputResponse, _abc.Awaitable[_reach_pb2.WriteInputResponse]]:
-        """Sends a piece of the input of one of the caller's own tasks: an upload, or a command or terminal in a workspace. Ask
-        for the task with `no_wait`. This returns once the piece has been taken, which may be after an approval.
+        """Sends a piece of the input of one of the caller's own tasks: an upload, or a command, terminal or forwarded port
+        in a workspace. Ask for the task with `no_wait`. This returns once the piece has been taken, which may be after an
+        approval.
         """
 
     @_abc_1.abstractmethod

@@ -18,6 +18,7 @@ from reachd_controller.core.auth import Credentials
 from reachd_controller.core.blobs.arguments import leaving_a_full_disk_to_the_gate, with_streamed_blobs
 from reachd_controller.core.context import Core
 from reachd_controller.core.lifecycle.active_task import Chunk
+from reachd_controller.core.lifecycle.task_connections import Change
 from reachd_controller.core.request import Request
 from reachd_controller.core.uploads import write_blob
 from reachd_controller.core.visibility import granted_actions
@@ -33,6 +34,7 @@ from reachd_controller.policy.rules import STOP
 
 MakeConsoleLink = Callable[[Identity], Awaitable[tuple[str, float]]]
 """Returns a single-use link that signs a caller in to the console, and its lifetime in seconds."""
+_CHANGES: dict[int, Change] = {pb.CONNECTION_CHANGE_OPEN: "open", pb.CONNECTION_CHANGE_RESET: "reset"}
 
 
 class CallContext(NamedTuple):
@@ -167,6 +169,14 @@ class Service:
 
     async def WriteInput(self, call: CallContext, sent: pb.WriteInputRequest) -> pb.WriteInputResponse:
         about = Caller(call.identity.principal, sent.user), sent.task_id
+        if sent.change:
+            if not sent.connection or sent.change not in _CHANGES:
+                raise Refusal(Code.INVALID_ARGUMENTS, "A `change` is OPEN or RESET, and needs a `connection`.")
+            await self._queries.change_connection(*about, sent.connection, _CHANGES[sent.change])
+            return pb.WriteInputResponse(closed=sent.change == pb.CONNECTION_CHANGE_RESET)
+        if sent.connection:
+            is_open = await self._queries.write_connection(*about, sent.connection, sent.offset, sent.data, sent.end)
+            return pb.WriteInputResponse(closed=not is_open)
         if sent.HasField("terminal"):
             size = {name: min(getattr(sent.terminal, name), MAX_CELLS) for name in ("rows", "columns")}
             return pb.WriteInputResponse(closed=not await self._queries.resize(*about, size))
@@ -176,6 +186,9 @@ class Service:
 
     async def ReadOutput(self, call: CallContext, sent: pb.ReadOutputRequest) -> pb.ReadOutputResponse:
         caller = Caller(call.identity.principal, sent.user)
+        if sent.connection:
+            data = await self._queries.read_connection(caller, sent.task_id, sent.connection, sent.offset)
+            return pb.ReadOutputResponse(data=data)
         data, total_bytes = await self._queries.read_output(caller, sent.task_id, sent.offset)
         return pb.ReadOutputResponse(data=data, total_bytes=total_bytes)
 

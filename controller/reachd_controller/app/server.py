@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 import socket
-import ssl
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -32,6 +31,7 @@ from reachd_controller.base.grpc_backlog import GRPC_BACKLOG, MAX_OPEN_CALLS
 from reachd_controller.base.host_memory import map_large_blocks
 from reachd_controller.console.sessions import Sessions
 from reachd_controller.core.rulebook import Rulebook
+from reachd_controller.core.tls import tls_context
 
 _SHUTDOWN_GRACE_S = 1.0
 _RETRY_S = 2.0
@@ -181,28 +181,6 @@ def _bind(rulebook: Rulebook, address: str, key: str) -> socket.socket:
         raise SetupError(
             f"Cannot listen on {address}: {cause}. Stop what uses it, or change `{key}` in {rulebook.config_path}."
         ) from None
-
-
-def tls_context(rulebook: Rulebook) -> ssl.SSLContext | None:
-    """Return the HTTP server's TLS context, or None if `tls` is not configured. Raises `SetupError`."""
-    if (tls := rulebook.config.tls) is None:
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        for name in filter(None, (tls.key, tls.certificate, tls.client_ca)):
-            rulebook.path(name).read_bytes()  # ssl's own error does not name the file.
-        context.load_cert_chain(rulebook.path(tls.certificate), rulebook.path(tls.key), password="")
-        if tls.client_ca:
-            context.load_verify_locations(rulebook.path(tls.client_ca))
-            context.verify_mode = ssl.CERT_REQUIRED
-    except ssl.SSLError as error:
-        raise SetupError(
-            f"The files under `tls` in {rulebook.config_path} cannot be used ({error.reason or 'not PEM'}). "
-            "They must be PEM, with an unencrypted key that matches the certificate."
-        ) from None
-    except OSError as error:
-        raise SetupError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    return context
 
 
 def _raise_descriptor_limit() -> None:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from reachd_controller.analysis.files import load_policy
 from reachd_controller.app.features import loader
-from reachd_controller.app.server import tls_context
 from reachd_controller.base.errors import SetupError
 from reachd_controller.base.keys import load_or_create_key
 from reachd_controller.core.rulebook import Rulebook
+from reachd_controller.core.tls import tls_context
 from reachd_edge.config import edge_file
 from reachd_edge.drivers import loader as driver_loader
 

@@ -3,6 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
@@ -14,6 +15,7 @@ from reachd_controller.config.devices import DeviceSettings
 from reachd_controller.config.disk import DiskLimits
 from reachd_controller.config.guards import ActionSettings, Approvals, AutoHalt, Budget, Notify, TargetSettings
 from reachd_controller.config.plans import Route, Workflow
+from reachd_controller.config.previews import PreviewSettings
 from reachd_controller.config.services import Address, Callback, HttpSettings, Secret
 from reachd_controller.config.storage import StorageSettings
 from reachd_controller.config.telemetry import NeedOrAction, Telemetry
@@ -234,8 +236,8 @@ class Config(FileModel):
 
     **Reloading.** An edit to this file, to the policy, or to a file that either includes takes effect within a second,
     or at SIGHUP. Queued tasks are checked against the files that are in force when they start. The keys `listen`,
-    `http`, `tls`, `allow_plaintext`, `store`, `state`, `storage`, `cluster`, `engine` and `owner_ttl_s`, and `broker`,
-    `serial` and `local` under `devices`, change only at a restart.
+    `http`, `previews`, `tls`, `allow_plaintext`, `store`, `state`, `storage`, `cluster`, `engine` and `owner_ttl_s`,
+    and `broker`, `serial` and `local` under `devices`, change only at a restart.
 
     - A broken file is reported in the log with its line and a remedy, and the last good files stay in force. A policy
       that is emptied or removed denies everything.
@@ -296,6 +298,8 @@ class Config(FileModel):
     """Sandbox profiles, by name. `python`, `data` and `node` are built in, and `false` removes one."""
     workspaces: WorkspaceLimits = WorkspaceLimits()
     """The limits on workspaces and their snapshots."""
+    previews: PreviewSettings = PreviewSettings()
+    """Where browsers reach the web servers in workspaces."""
     adapters: dict[str, dict[str, Any]] = {}
     """Services, under the name of their adapter: `http`, `mcp`, `sql`, `redis`, `objects`, `knowledge`, `notes`,
     `messages`, `mailboxes`, or one of your own. See [Adapter settings](adapters.md).
@@ -360,6 +364,24 @@ class Config(FileModel):
                 raise LocatedError(place, "client certificates need tls.client_ca")
             if principal.certificate and holders.setdefault(principal.certificate, name) != name:
                 raise LocatedError(place, f"{holders[principal.certificate]} has the same certificate name")
+        return self
+
+    @model_validator(mode="after")
+    def _previews_are_apart(self) -> Self:
+        previews, http = self.previews, self.http
+        is_encrypted = self.tls and previews.is_https
+        if previews.listen and not (is_encrypted or self.allow_plaintext or is_loopback(previews.listen)):
+            message = (
+                "secrets would cross the network in plain text; add tls and an HTTPS url, or `allow_plaintext: true`"
+            )
+            raise LocatedError(["previews", "listen"], message)
+        if previews.listen in (self.listen, *([http.listen] if http else [])):
+            raise LocatedError(["previews", "listen"], "the API listens there; give previews a port of their own")
+        own = [urlsplit(self.http_url or "").hostname, http.listen.rpartition(":")[0], *http.hosts] if http else []
+        for host in filter(None, own):
+            if previews.shares_cookies_with(host.lower()):
+                message = f"a page there could set cookies for the console at {host}; use another registered domain"
+                raise LocatedError(["previews", "url"], message)
         return self
 
     @model_validator(mode="after")
@@ -452,6 +474,7 @@ class Config(FileModel):
 NEEDS_RESTART = (
     "listen",
     "http",
+    "previews",
     "tls",
     "allow_plaintext",
     "store",

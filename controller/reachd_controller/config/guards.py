@@ -27,8 +27,8 @@ class Mask(FileModel):
 
     A mask never alters a sandbox's file, because the caller may write it back. Under `detect`, a file that is read or
     collected is returned only if it is UTF-8 text in which nothing is found. Otherwise the task fails with
-    `masked_content`, as do downloads, snapshots and cells that draw figures. Any mask refuses terminals and
-    `stream: both`.
+    `masked_content`, as do downloads, snapshots and cells that draw figures. Any mask refuses terminals,
+    `stream: both`, forwarded ports and previews.
 
     A workflow's step and an inverse are given earlier results without their masks, so the unmasked result is stored
     too. If such a call's arguments hold masked values, they are shown to its approvers and to whoever may `tasks.read`,

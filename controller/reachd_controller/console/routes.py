@@ -16,6 +16,7 @@ from reachd_controller.api.call_authenticator import CallAuthenticator
 from reachd_controller.api.http_bodies import Body
 from reachd_controller.api.http_replies import reply_memory
 from reachd_controller.api.routes import credentials_of
+from reachd_controller.base.cookies import cookie_name
 from reachd_controller.base.errors import Code, Refusal
 from reachd_controller.console import downloads, form_handlers, rendering
 from reachd_controller.console.form_handlers import Notice
@@ -71,7 +72,7 @@ class Console:
         self._authenticator = authenticator
         self._sessions = sessions
         self._root = f"{url.path}/console/"
-        self._cookie_name = f"reach_{core.store.id}"  # A browser does not keep the cookies of two ports apart.
+        self._cookie_name = cookie_name(core.store.id)  # A browser does not keep the cookies of two ports apart.
         self._cookie_options: dict[str, Any] = {"path": self._root, "secure": url.scheme == "https", "httponly": True}
 
     def routes(self) -> list[Route]:

@@ -131,6 +131,9 @@ class Core:
             "WriteInput": self.tracker.write_input,
             "Resize": self.tracker.resize,
             "ReadOutput": self.tracker.read_output,
+            "ChangeConnection": self.tracker.change_connection,
+            "WriteConnection": self.tracker.write_connection,
+            "ReadConnection": self.tracker.read_connection,
             "ForgetUser": self.forget_user_here,
         }
         return calls | {name: call for feature in self.features for name, call in feature.peer_calls().items()}

@@ -20,6 +20,7 @@ from reachd_controller.core.auth import check_still_valid
 from reachd_controller.core.blobs.documents import Documents
 from reachd_controller.core.lifecycle import ending
 from reachd_controller.core.lifecycle.active_task import Chunk
+from reachd_controller.core.lifecycle.task_connections import Change
 from reachd_controller.core.peers import Peers
 from reachd_controller.core.placement import assignment_of
 from reachd_controller.core.reads import Reads, Unsuccessful
@@ -168,6 +169,23 @@ class TaskQueries:
     async def read_output(self, caller: Caller, task_id: str, offset: int) -> tuple[bytes, int | None]:
         """Return the next bytes from the caller's own running task, and the size of the whole if that is known."""
         return await self._peers.ask(self._assignment_of(caller), self._tracker.read_output, caller, task_id, offset)
+
+    async def change_connection(self, caller: Caller, task_id: str, number: int, change: Change) -> None:
+        """Open or reset a connection of the caller's own running task."""
+        method = self._tracker.change_connection
+        await self._peers.ask(self._assignment_of(caller), method, caller, task_id, number, change)
+
+    async def write_connection(
+        self, caller: Caller, task_id: str, number: int, offset: int, data: bytes, end: bool
+    ) -> bool:
+        """Send bytes on a connection of the caller's own running task. Return whether it takes more."""
+        write = self._tracker.write_connection
+        return await self._peers.ask(self._assignment_of(caller), write, caller, task_id, number, offset, data, end)
+
+    async def read_connection(self, caller: Caller, task_id: str, number: int, offset: int) -> bytes:
+        """Return the next bytes from a connection of the caller's own running task."""
+        read = self._tracker.read_connection
+        return await self._peers.ask(self._assignment_of(caller), read, caller, task_id, number, offset)
 
     def _assignment_of(self, caller: Caller) -> str:
         self._rulebook().catalog.subjects(caller)

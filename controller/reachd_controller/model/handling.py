@@ -31,6 +31,7 @@ class QueueName(StrEnum):
     READINGS = auto()
     WAITS = auto()
     TERMINALS = auto()
+    FORWARDS = auto()
 
 
 class Placement(StrEnum):

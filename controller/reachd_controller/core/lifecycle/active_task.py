@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from reachd_controller.base.errors import Refusal
+from reachd_controller.core.lifecycle.task_connections import TaskConnections
 from reachd_controller.core.lifecycle.task_stream import TaskStream
 from reachd_controller.model.task import Milestone, Task, TaskView
 
@@ -45,6 +46,7 @@ class ActiveTask:
         self.milestones: list[Milestone] = []
         """The milestones that are not yet recorded. The commit that ends the attempt records them."""
         self.stream: TaskStream | None = None
+        self.connections: TaskConnections | None = None
         self.interrupted_for: str | None = None
         self._scope: asyncio.Timeout | None = None
         self._cancellable = False
@@ -77,6 +79,11 @@ class ActiveTask:
         self.wake_listeners()
         return stream
 
+    def open_connections(self, connections: TaskConnections) -> None:
+        """Let the task's caller open connections."""
+        self.connections = connections
+        self.wake_listeners()
+
     def take_milestones(self) -> list[Milestone]:
         taken, self.milestones = self.milestones, []
         return taken
@@ -86,7 +93,7 @@ class ActiveTask:
         self.interrupted_for, self._scope, self._cancellable = None, scope, cancellable
 
     def end_attempt(self) -> None:
-        self._scope, self._cancellable, self.stream = None, False, None
+        self._scope, self._cancellable, self.stream, self.connections = None, False, None, None
 
     def interrupt(self, reason: str) -> None:
         """Interrupt the running attempt, because of `cancelled`, `shut_down`, `deadline` or `timeout`.

@@ -26,6 +26,7 @@ _HALTS = Limits(running=64, running_per_caller=8, queued=512, queued_per_caller=
 _READINGS = Limits(running=256, running_per_caller=64)
 _WAITS = Limits(running=4096, running_per_caller=512, queued_per_caller=0)
 _TERMINALS = Limits(running=256, running_per_caller=8, queued_per_caller=0)
+_FORWARDS = Limits(running=1024, running_per_caller=16, queued_per_caller=0)
 _PARENTS = Limits(running=1024, running_per_caller=256)
 
 
@@ -88,6 +89,7 @@ class Scheduler:
             QueueName.READINGS: Queue(lambda: _READINGS, free_memory_bytes),
             QueueName.WAITS: Queue(lambda: _WAITS, free_memory_bytes),
             QueueName.TERMINALS: Queue(lambda: _TERMINALS, free_memory_bytes),
+            QueueName.FORWARDS: Queue(lambda: _FORWARDS, free_memory_bytes),
             QueueName.SERVICES: Queue(
                 lambda: rulebook().config.limits.for_service_calls, free_memory_bytes, self._concurrency
             ),

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from reachd_adapters import Caller
 from reachd_controller.base.errors import Code, Refusal, not_found
 from reachd_controller.core.lifecycle.active_task import ActiveTask, Chunk
-from reachd_controller.core.lifecycle.task_stream import TaskStream
+from reachd_controller.core.lifecycle.task_connections import Change, TaskConnections
 from reachd_controller.core.peers import Peers
 from reachd_controller.model.task import APPROVAL_PENDING, OPEN, OWNED, State, Task, TaskView
 from reachd_controller.store.rows import read_task
@@ -54,29 +54,55 @@ class TaskTracker:
 
     async def write_input(self, caller: Caller, task_id: str, offset: int, data: bytes, end: bool) -> bool:
         """Send bytes to the caller's own running task. Return whether it accepts more."""
-        stream = await self._stream(task_id, caller)
-        return bool(stream and await stream.write(offset, data, end))
+        active = await self._streaming(task_id, caller)
+        if active and active.connections:
+            return await active.connections.write(0, offset, data, end)
+        return bool(active and active.stream and await active.stream.write(offset, data, end))
 
     async def resize(self, caller: Caller, task_id: str, size: dict[str, int]) -> bool:
         """Resize the terminal of the caller's own task. Return whether it is still open."""
-        if stream := await self._stream(task_id, caller):
+        active = await self._streaming(task_id, caller)
+        if stream := active and active.stream:
             stream.resize(size)
         return bool(stream)
 
     async def read_output(self, caller: Caller, task_id: str, offset: int) -> tuple[bytes, int | None]:
         """Return the next bytes from the caller's own task, and the size of the whole output if that is known."""
-        stream = await self._stream(task_id, caller)
+        active = await self._streaming(task_id, caller)
+        if active and active.connections:
+            return await active.connections.read(0, offset), None
+        stream = active and active.stream
         return (await stream.read(offset), stream.total_bytes) if stream else (b"", None)
 
-    async def _stream(self, task_id: str, caller: Caller) -> TaskStream | None:
-        """Wait for the caller's own task to open its stream, and return that, or None if the task has ended."""
+    async def change_connection(self, caller: Caller, task_id: str, number: int, change: Change) -> None:
+        """Open or reset a connection of the caller's own task."""
+        await (await self._connections(task_id, caller)).change(number, change)
+
+    async def write_connection(
+        self, caller: Caller, task_id: str, number: int, offset: int, data: bytes, end: bool
+    ) -> bool:
+        """Do as `write_input` does, on one of the task's connections."""
+        return await (await self._connections(task_id, caller)).write(number, offset, data, end)
+
+    async def read_connection(self, caller: Caller, task_id: str, number: int, offset: int) -> bytes:
+        """Return the next bytes from one of the connections of the caller's own task."""
+        return await (await self._connections(task_id, caller)).read(number, offset)
+
+    async def _connections(self, task_id: str, caller: Caller) -> TaskConnections:
+        active = await self._streaming(task_id, caller)
+        if not (active and active.connections):
+            raise Refusal("stream_cut", "This task has ended, or carries no connections.")
+        return active.connections
+
+    async def _streaming(self, task_id: str, caller: Caller) -> ActiveTask | None:
+        """Wait for the caller's own task to open its stream or its connections, or to end. Return it if it is here."""
         while True:
             active = self.active.get(task_id)
             view = active.view if active and active.view else await self.read(task_id)
             if view.task.caller != caller:
                 raise not_found(task_id)
-            if (active and active.stream) or view.task.state not in OPEN:
-                return active.stream if active else None
+            if (active and (active.stream or active.connections)) or view.task.state not in OPEN:
+                return active
             await (active or self._pollers.setdefault(task_id, ActiveTask(task_id))).changed_within(_POLL_S)
 
     async def settled(self, task_id: str, active: ActiveTask | None = None, wait_s: float | None = None) -> TaskView:

@@ -90,7 +90,8 @@ def declare(
     )
 
 
-def _seconds(description: str, default: float, maximum: float) -> Schema:
+def seconds(description: str, default: float, maximum: float) -> Schema:
+    """Return the schema of a duration."""
     bounds = {
         "exclusiveMinimum": 0,
         "maximum": one_shot.plain(maximum),
@@ -101,13 +102,11 @@ def _seconds(description: str, default: float, maximum: float) -> Schema:
 
 def lifecycle_actions(profile: Profile) -> Iterator[Action]:
     """Yield the actions that create, extend, close and snapshot a workspace, within the profile's limits."""
-    lifetime = _seconds("Seconds from now until it is closed.", _LIFETIME_S, profile.max_lifetime_s)
+    lifetime = seconds("Seconds from now until it is closed.", _LIFETIME_S, profile.max_lifetime_s)
     settings: dict[str, Schema] = {
         "name": NAME | {"description": "To find it by. None of your open workspaces may have it."},
         "snapshot": REFERENCE | {"description": "Start with the files of this snapshot, by id or name."},
-        "idle_s": _seconds(
-            "It is closed when nothing has happened in it for so long.", _IDLE_S, profile.max_lifetime_s
-        ),
+        "idle_s": seconds("It is closed when nothing has happened in it for so long.", _IDLE_S, profile.max_lifetime_s),
         "lifetime_s": lifetime,
         "network": one_shot.NETWORK,
         "services": one_shot.SERVICES,
@@ -146,7 +145,7 @@ def job_actions(profile: Profile) -> Iterator[Action]:
         "description": "What goes by WriteInput and ReadOutput: nothing, standard input, or that and standard output.",
     }
     waited = {"timeout_s": script["timeout_s"], "stdin": script["stdin"], "stream": stream}
-    lasting = {"timeout_s": _seconds("Seconds until it is killed.", max_s, max_s)}
+    lasting = {"timeout_s": seconds("Seconds until it is killed.", max_s, max_s)}
     cells = {"type": "integer", "minimum": 1, "maximum": MAX_CELLS}
     screen = {"argv": argv | {"default": ["bash"]}, "rows": cells | {"default": 24}, "columns": cells | {"default": 80}}
     code = {"code": one_shot.EXAMPLES[script["language"]["default"]]}

@@ -8,6 +8,7 @@ from reachd_controller.config.config import Config
 from reachd_controller.features.network.feature import NetworkFeature
 from reachd_controller.features.services.catalog import targets_of
 from reachd_controller.features.workspaces import actions, file_actions
+from reachd_controller.features.workspaces.ports.actions import FORWARD, port_actions
 from reachd_controller.model.catalog import Catalog
 from reachd_controller.model.catalog_entry import CatalogEntry
 from reachd_controller.model.handling import Guard, Handling, Placement, QueueName
@@ -17,7 +18,11 @@ _RUN = Handling(layer="sandbox")
 _CREATE = replace(_RUN, runs_on=Placement.CALLERS_CONTROLLER, routable=False)
 _IN_A_WORKSPACE = replace(_CREATE, in_open_sandbox=True, exempt_from={Guard.BREAKER})
 """A failure inside one workspace says nothing about its profile, so no breaker counts it."""
-_HANDLING = {actions.CREATE: _CREATE, actions.TERMINAL: replace(_IN_A_WORKSPACE, queue=QueueName.TERMINALS)}
+_HANDLING = {
+    actions.CREATE: _CREATE,
+    actions.TERMINAL: replace(_IN_A_WORKSPACE, queue=QueueName.TERMINALS),
+    FORWARD: replace(_IN_A_WORKSPACE, queue=QueueName.FORWARDS),
+}
 
 
 def add_profiles(catalog: Catalog, config: Config, sandboxes: AdapterSetup) -> None:
@@ -27,6 +32,11 @@ def add_profiles(catalog: Catalog, config: Config, sandboxes: AdapterSetup) -> N
         entries = [CatalogEntry(config, WORKSPACES, target, action, _RUN) for action in target.actions]
         entries += [
             CatalogEntry(config, WORKSPACES, target, action, _HANDLING.get(action.name, _IN_A_WORKSPACE))
-            for action in (*actions.lifecycle_actions(profile), *actions.job_actions(profile), *file_actions.ACTIONS)
+            for action in (
+                *actions.lifecycle_actions(profile),
+                *actions.job_actions(profile),
+                *file_actions.ACTIONS,
+                *port_actions(profile),
+            )
         ]
         catalog.add_target([*entries, NetworkFeature.entry_on(config, target)])

@@ -18,6 +18,12 @@ RETURNS = {
         "`size_bytes` and `sha256` of what was streamed."
     ),
     "workspace.terminal": "The same fields as `workspace.exec` with `stream: both`.",
+    "workspace.forward": (
+        "Once it has ended: the number of `connections`, the `sent_bytes` and `received_bytes` of the workspace, and "
+        "`ended`, which is `closed` or `expired` if the task succeeded."
+    ),
+    "workspace.preview": "The preview's `id`, `port`, `origin` and `expires_at`.",
+    "workspace.close_preview": "`closed`, the ids of the previews that were open and have been ended.",
     "workspace.eval": (
         "What the cell produced.\n\n"
         "- `value` is the `repr` of the last expression, up to 10,000 characters.\n"
@@ -115,6 +121,33 @@ DETAILS = {
         "The terminal's size is `rows` by `columns`, and it runs `argv`. A caller may have 8 terminals. Where a "
         "mask applies, terminals are refused. **What is typed at a terminal is not recorded**: the audit log "
         "has only the size and SHA-256 of each stream."
+    ),
+    "workspace.forward": (
+        "The task runs for as long as the port is forwarded. Its caller carries each connection by `WriteInput` and "
+        "`ReadOutput`, as `reach workspace forward` and the SDK do.\n\n"
+        "- It ends with its connections after `lifetime_s` (4 hours), when the workspace ends, and within a second of "
+        "a halt, a policy, a mask or a revoked token that would refuse it. Where a mask applies, it is refused.\n"
+        "- A connection is cut before it passes on the cookie of a console or of a preview, which a browser sends to "
+        "every port of a host. The bytes are not otherwise checked, and TLS is not looked into.\n"
+        "- A caller may have 16 forwards. Forwards and previews together may have 128 connections open to one "
+        "workspace, 512 for one principal and 1,024 on a controller. Each buffers 256 KiB in each direction."
+    ),
+    "workspace.preview": (
+        "The caller makes a random secret and sends only its digest, so no task or record holds the secret. The link "
+        "for a browser is `ORIGIN/.reach/enter#SECRET`, which sets a cookie. A program sends the secret in the header "
+        "`X-Reach-Preview`. `previews` in the configuration says where origins are.\n\n"
+        "- **The page runs in the browser, with the browser's network.** It can send what the workspace holds to any "
+        "site, even if the workspace has no `network`.\n"
+        "- It lasts for `lifetime_s` (1 hour), and otherwise ends, is refused and is limited as `workspace.forward` "
+        "is. The task's timeline then records why it ended, and the number of connections and bytes. A workspace may "
+        "have 16 previews.\n"
+        "- HTTP/1.1 and WebSockets are carried. The server sees `localhost:PORT` in `Host`, `Origin` and `Referer`, "
+        "and its redirects to that are rewritten. It never sees the secret, a console's cookie or a bearer token of "
+        "the controller's. Its cookies lose their `Domain`, and its responses are revalidated at each use.\n"
+        "- Requests that another origin's page causes are refused, including links and frames. So are service "
+        "workers.\n"
+        "- A head is at most 64 KiB, and a request's must arrive within 30 s. Beyond 256 idle connections, the oldest "
+        "is closed."
     ),
     "workspace.eval": (
         "One process runs the cells, one at a time. `await` works at the top level, and `_` is the last value. "

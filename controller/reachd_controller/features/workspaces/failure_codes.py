@@ -26,6 +26,10 @@ FAILURE_CODES = {
     "snapshot_failed": "The snapshot could not be stored, or its file is missing or damaged.",
     "no_such_process": "The workspace has no such background process, or no longer remembers it.",
     "process_limit": "The workspace has no room for another job or process. End one.",
+    "port_unreachable": (
+        "Nothing in the workspace accepts connections on that port, or a port that should lead to it cannot be opened."
+    ),
+    "port_limit": "The workspace has too many previews, or there are too many connections to ports. Close one.",
     "no_such_file": "The path does not exist.",
     "file_exists": ("Something is already at the new path. Delete it, or for a file, set `overwrite`."),
     "not_a_file": "The path is a folder, pipe, socket or device, where a file is needed.",

@@ -31,6 +31,8 @@ from reachd_controller.features.workspaces.files import Files
 from reachd_controller.features.workspaces.jobs import Jobs
 from reachd_controller.features.workspaces.masks import Masks
 from reachd_controller.features.workspaces.packages import import_warnings
+from reachd_controller.features.workspaces.ports.actions import CLOSE_PREVIEW, FORWARD, PREVIEW
+from reachd_controller.features.workspaces.ports.registry import Ports
 from reachd_controller.features.workspaces.queries import WorkspaceRow, forget_workspaces
 from reachd_controller.features.workspaces.registry import Registry
 from reachd_controller.features.workspaces.snapshots import Snapshots
@@ -57,6 +59,7 @@ class WorkspacesFeature(Feature):
         self._adapters = core.features.get(ServicesFeature).adapters
         self.registry = Registry(core)
         self.snapshots = Snapshots(core.store, core.documents)
+        self._ports = Ports(core)
         self.handlers = self.registry, self.snapshots
 
     @classmethod
@@ -71,7 +74,14 @@ class WorkspacesFeature(Feature):
     def peer_calls(self) -> Mapping[str, Callable[..., Any]]:
         return {"SurveyWorkspaces": self.registry.survey_here}
 
+    async def start(self) -> None:
+        self._ports.start()
+
+    def begin_drain(self) -> None:
+        self._ports.end_all()
+
     async def close(self) -> None:
+        await self._ports.close()
         await self.registry.close()
 
     async def execute(self, execution: Execution) -> Result:
@@ -152,6 +162,8 @@ class WorkspacesFeature(Feature):
         if isinstance(workspace, WorkspaceRow):
             if task.action == "workspace.close":
                 return describe(workspace)
+            if task.action == CLOSE_PREVIEW:
+                return {"closed": []}
             raise ended_failure(workspace)
         if workspace.row.profile != task.target:  # Policy has decided only about the task's target.
             raise declined(
@@ -159,6 +171,8 @@ class WorkspacesFeature(Feature):
                 f"That workspace's target is {workspace.row.profile}, not {task.target}. Ask again with that.",
             )
         workspace.last_task_id = task.id
+        if task.action in (FORWARD, PREVIEW, CLOSE_PREVIEW):  # An open port must not put off the charging of CPU time.
+            return await self._ports.perform(workspace, execution)
         if workspace.sandbox_egress:
             workspace.sandbox_egress.identity = authorized.request.identity
         if task.action in (START, EVAL):

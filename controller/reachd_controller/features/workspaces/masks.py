@@ -27,10 +27,9 @@ class Masks:
     def _hide(self, field: str) -> bool:
         return self._masker is not None and self._masker.hides_field(field)
 
-    def require_raw_stream(self) -> None:
+    def require_raw_stream(self, what: str = "A terminal, or output that is streamed as it is,") -> None:
         if self.apply:
-            cause = "A terminal, or output that is streamed as it is, cannot be masked."
-            raise withheld(self._entry, cause, code=Code.POLICY_DENIED)
+            raise withheld(self._entry, f"{what} cannot be masked.", code=Code.POLICY_DENIED)
 
     def require_unchecked_files(self, what: str) -> None:
         """Check that files may leave the workspace unread. `what` begins the message."""

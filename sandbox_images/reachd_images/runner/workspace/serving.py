@@ -11,7 +11,7 @@ from reachd_images.runner import frames, kernel
 from reachd_images.runner.channels import Channel, Channels
 from reachd_images.runner.limits import Limits
 from reachd_images.runner.wire import Wire
-from reachd_images.runner.workspace import commands, editing, faults, finding, packages, transfers
+from reachd_images.runner.workspace import commands, editing, faults, finding, packages, ports, transfers
 from reachd_images.runner.workspace.background import Background
 from reachd_images.runner.workspace.interpreter import Interpreter
 from reachd_images.runner.workspace.jobs import Jobs
@@ -27,10 +27,13 @@ def serve(wire: Wire, limits: Limits, settings: dict[str, Any]) -> NoReturn:
     background, first_cpu_s = Background(jobs, channels), limits.counters.cpu_s.read()
     user_base = f"{settings['workdir']}/.local"  # So that a snapshot has what pip installs.
     os.environ.update(PYTHONUSERBASE=user_base, PATH=os.pathsep.join([f"{user_base}/bin", *os.get_exec_path()]))
+    proxy_port = None
     if settings["network"]:
         from reachd_images.runner.proxy import Proxy
 
-        os.environ.update(Proxy(channels).environment)
+        proxy = Proxy(channels)
+        proxy_port = proxy.port
+        os.environ.update(proxy.environment)
 
     at_once: dict[str, Callable[..., Any]] = {
         **editing.OPERATIONS,
@@ -42,6 +45,7 @@ def serve(wire: Wire, limits: Limits, settings: dict[str, Any]) -> NoReturn:
         "command": partial(commands.run, jobs, Spawners(jobs)),
         "eval": Interpreter(jobs).evaluate,
         "wait": background.wait,
+        "connect": partial(ports.connect, wire, proxy_port),
         "upload": partial(transfers.upload, jobs),
         "download": partial(transfers.download, jobs),
         "copy": partial(transfers.copy, jobs),
