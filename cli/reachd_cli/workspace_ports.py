@@ -6,12 +6,17 @@ from typing import Annotated
 
 import typer
 
+from reachd import Task
 from reachd_cli import operating_system
 from reachd_cli.connection import AsUser, EnvFile, connect
 from reachd_cli.terminal import AsJson, local_time, print_json, print_notice
 from reachd_cli.workspace_exec import WorkspaceName
 
 Port = Annotated[int, typer.Argument(metavar="PORT", min=1, max=65535, help="The port in the workspace.")]
+
+
+def _say_pending(task: Task) -> None:
+    print_notice(f"Task {task.id} waits for approval.")
 
 
 def forward(
@@ -38,6 +43,7 @@ def forward(
             port,
             local_port=port if local_port is None else local_port,
             lifetime_s=lifetime,
+            on_pending=_say_pending,
             on_error=lambda error: print_notice(error.message),
         ) as forwarded:
             if as_json:
@@ -61,7 +67,7 @@ def preview(
 ) -> None:
     """Print a link at which a browser reaches a web server in a workspace. Whoever has the link can use it."""
     with connect(env_file, user) as reach:
-        made = reach.attach(workspace).preview(port, lifetime_s=lifetime)
+        made = reach.attach(workspace).preview(port, lifetime_s=lifetime, on_pending=_say_pending)
     print_json(made) if as_json else print(made.url, flush=True)
     if sys.stdout.isatty() and not as_json:
         print_notice(f"Preview {made.id} lasts until {local_time(made.expires_at.isoformat())}.")

@@ -24,9 +24,9 @@ class AsyncToolbox:
     - A name that would collide, or be over 64 characters, gets a suffix. If an action has its own argument called
       `target`, the tool takes the target as `on_target`.
     - Three tools are always there: `task_wait`, `task_result`, which pages what was shortened, and `task_cancel`.
-    - Actions that need a stream or constant renewal are not offered: `files.upload`, `files.download`,
-      `workspace.terminal`, `network.connect`, `callback.send`, `workers.register` and `device.lease`. A model moves a
-      device with `for_s`.
+    - Actions that need a stream, a secret or constant renewal are not offered: `files.upload`, `files.download`,
+      `workspace.terminal`, those on ports, `network.connect`, `callback.send`, `workers.register` and `device.lease`. A
+      model moves a device with `for_s`.
 
     **Schemas.** OpenAI and Anthropic refuse a whole request for one schema that they do not support, so a model is
     given a simplified one. The gate still checks each call against the exact schema.

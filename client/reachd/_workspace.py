@@ -9,7 +9,7 @@ from reachd._files_protocol import FilesProtocol, OnProgress
 from reachd._forwarding import Forward, OnError
 from reachd._local_files import StrPath
 from reachd._paging import Listing
-from reachd._ports_protocol import close_preview, open_forward, open_preview
+from reachd._ports_protocol import OnPending, close_preview, open_forward, open_preview
 from reachd._resources import Resource
 from reachd._steps import OnOutput, Perform
 from reachd._stream_protocol import StreamProtocol
@@ -396,21 +396,29 @@ class Workspace(Resource[WorkspaceProtocol]):
         return Stream(stream, self._perform)
 
     def forward(
-        self, port: int, *, local_port: int = 0, lifetime_s: float | None = None, on_error: OnError | None = None
+        self,
+        port: int,
+        *,
+        local_port: int = 0,
+        lifetime_s: float | None = None,
+        on_pending: OnPending | None = None,
+        on_error: OnError | None = None,
     ) -> Forward:
         """Listen on `local_port` of 127.0.0.1, by default a free one, and relay each connection to `port` here.
 
-        This waits for any approval. The forward ends after `lifetime_s`, by default four hours. A connection that
-        cannot be made is reset, and `on_error` is called with the reason. For a browser, use `preview`.
+        The forward ends after `lifetime_s`, by default four hours. If it needs approval, `on_pending` is called with
+        its task, and this waits. A connection that cannot be made is reset, and `on_error` is called with the reason.
+        For a browser, use `preview`.
         """
-        return Forward(open_forward(self._protocol.handle, port, lifetime_s), self._perform, local_port, on_error)
+        opening = open_forward(self._protocol.handle, port, lifetime_s, on_pending)
+        return Forward(opening, self._perform, local_port, on_error)
 
-    def preview(self, port: int, *, lifetime_s: float | None = None) -> Preview:
+    def preview(self, port: int, *, lifetime_s: float | None = None, on_pending: OnPending | None = None) -> Preview:
         """Let browsers reach the web server on `port`, and return the link. It needs nothing more of this client.
 
-        This waits for any approval. The preview ends after `lifetime_s`, by default an hour.
+        The preview ends after `lifetime_s`, by default an hour. `on_pending` is as in `forward`.
         """
-        return self._perform(open_preview(self._protocol.handle, port, lifetime_s))
+        return self._perform(open_preview(self._protocol.handle, port, lifetime_s, on_pending))
 
     def close_preview(self, preview_id: str | None = None) -> list[str]:
         """End one preview, or by default all of this workspace's, and return the ids of those that were open."""

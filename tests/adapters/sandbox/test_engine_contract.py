@@ -10,6 +10,7 @@ from reachd_adapters.sandbox.profile import Profile
 from tests.support import engines
 from tests.support.engines import IMAGE, RUNSC
 from tests.support.installation import failure, rule
+from tests.support.previews import PORT, start_dev_server, visitor
 from tests.support.waiting import until
 from tests.support.web import web_server
 
@@ -169,6 +170,16 @@ def test_a_connection_goes_through_the_controller(reach, box):
     with web_server() as server:
         args = [f"{server.url}/zeros/3000000"]
         assert box.run(code, args=args).stdout == reach.run(code, args=args, network=True).stdout == "3000000\n"
+
+
+def test_a_port_is_forwarded_and_previewed_even_if_only_ipv6_has_it(engine, box):
+    has_ipv6 = box.run("import socket; socket.socket(socket.AF_INET6).bind(('::1', 0))").exit_code == 0
+    assert has_ipv6 or "bubblewrap" not in engine.declared
+    start_dev_server(box, "::1" if has_ipv6 else "127.0.0.1", checks_host=False)
+    content = os.urandom(1_000_000)
+    with box.forward(PORT) as forward, visitor(box.preview(PORT)) as client:
+        for url in ("/echo", f"http://127.0.0.1:{forward.port}/echo"):
+            assert client.post(url, content=content).content == content
 
 
 def test_nothing_outlives_a_killed_controller(engine, reach):

@@ -12,6 +12,7 @@ from tests.support.controllers import Controllers
 from tests.support.counter import COUNT, effects, release
 from tests.support.edge_deployment import frozen
 from tests.support.installation import NO_SANDBOXES, Installation, failure, reach, rule
+from tests.support.previews import PORT, start_dev_server, visitor
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.heavy
@@ -114,6 +115,10 @@ def test_a_workspace_is_reached_through_its_owner_and_is_lost_with_it(store_serv
             terminal.write(b"\n")
             assert terminal.wait().stdout.split() == ["40", "100"]
         assert failure(there.workspace, name="mine").code == "name_taken"
+        start_dev_server(box, checks_host=False)
+        with box.forward(PORT) as forward, visitor(box.preview(PORT)) as client:
+            for url in ("/echo", f"http://127.0.0.1:{forward.port}/echo"):
+                assert client.post(url, content=content).content == content
 
         there.as_user("ann").workspace()
         operator = controllers.client(1, who="operator")

@@ -112,6 +112,7 @@ class PreviewServer:
         protocol, transport = asyncio.StreamReaderProtocol(reader), None
         self._note_idle()
         try:
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             async with asyncio.timeout(_HEAD_TIMEOUT_S):
                 transport, _ = await loop.connect_accepted_socket(lambda: protocol, accepted, ssl=self._tls)
             writer = asyncio.StreamWriter(transport, protocol, reader, loop)
