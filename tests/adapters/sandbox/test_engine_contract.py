@@ -174,7 +174,7 @@ def test_a_connection_goes_through_the_controller(reach, box):
 
 def test_a_port_is_forwarded_and_previewed_even_if_only_ipv6_has_it(engine, box):
     has_ipv6 = box.run("import socket; socket.socket(socket.AF_INET6).bind(('::1', 0))").exit_code == 0
-    assert has_ipv6 or "bubblewrap" not in engine.declared
+    assert has_ipv6 or engine.config.get("engine", {}).get("kind") != "bubblewrap"
     start_dev_server(box, "::1" if has_ipv6 else "127.0.0.1", checks_host=False)
     content = os.urandom(1_000_000)
     with box.forward(PORT) as forward, visitor(box.preview(PORT)) as client:
