@@ -21,6 +21,8 @@ rules:
     effect: allow
     roles: [agent]
     actions: [workspace.forward, workspace.preview]
+    args:
+      lifetime_s: {max: 14400}
 
   # No sandbox reaches the network without a rule such as this:
   # - id: agents-install-packages

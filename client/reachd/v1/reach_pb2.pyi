@@ -54,7 +54,8 @@ class _ConnectionChangeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Conn
     CONNECTION_CHANGE_RESET: _ConnectionChange.ValueType  # 2
     """Ends the connection and forgets it. Until then it counts against the limits, even if both directions have ended."""
 
-class ConnectionChange(_ConnectionChange, metaclass=_ConnectionChangeEnumTypeWrapper): ...
+class ConnectionChange(_ConnectionChange, metaclass=_ConnectionChangeEnumTypeWrapper):
+    """What happens to a connection of a forwarded port."""
 
 CONNECTION_CHANGE_UNSPECIFIED: ConnectionChange.ValueType  # 0
 CONNECTION_CHANGE_OPEN: ConnectionChange.ValueType  # 1

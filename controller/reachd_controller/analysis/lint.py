@@ -75,8 +75,7 @@ _ROUNDING = 1e-9
 _WORTH_BOUNDING = {
     "tokens.create": ["principal"],
     "network.connect": ["host", "port"],
-    "fleet.call": [],  # Each call that it makes passes the gate by itself.
-}
+    "fleet.call": [],  # Each call that it makes passes the gate by itself., "workspace.forward": ("lifetime_s",), "workspace.preview": ("lifetime_s",),}
 
 
 @dataclass(frozen=True)
