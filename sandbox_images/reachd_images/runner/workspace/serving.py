@@ -12,7 +12,7 @@ from reachd_images.runner import frames, kernel
 from reachd_images.runner.channels import Channel, Channels
 from reachd_images.runner.limits import Limits
 from reachd_images.runner.wire import Wire
-from reachd_images.runner.workspace import commands, editing, faults, finding, packages, transfers
+from reachd_images.runner.workspace import commands, editing, faults, finding, packages, ports, transfers
 from reachd_images.runner.workspace.background import Background
 from reachd_images.runner.workspace.interpreter import Interpreter
 from reachd_images.runner.workspace.jobs import Jobs
@@ -30,10 +30,13 @@ def serve(wire: Wire, limits: Limits, settings: dict[str, Any]) -> NoReturn:
     os.environ.update(PYTHONUSERBASE=user_base, PATH=os.pathsep.join([f"{user_base}/bin", *os.get_exec_path()]))
     # Cached bytecode is matched to its source by size and whole seconds, so a quick edit would run the old code.
     os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
+    proxy_port = None
     if settings["network"]:
         from reachd_images.runner.proxy import Proxy
 
-        os.environ.update(Proxy(channels).environment)
+        proxy = Proxy(channels)
+        proxy_port = proxy.port
+        os.environ.update(proxy.environment)
 
     at_once: dict[str, Callable[..., Any]] = {
         **editing.OPERATIONS,
@@ -45,6 +48,7 @@ def serve(wire: Wire, limits: Limits, settings: dict[str, Any]) -> NoReturn:
         "command": partial(commands.run, jobs, Spawners(jobs), background),
         "eval": Interpreter(jobs).evaluate,
         "wait": background.wait,
+        "connect": partial(ports.connect, wire, proxy_port),
         "upload": partial(transfers.upload, jobs),
         "download": partial(transfers.download, jobs),
         "copy": partial(transfers.copy, jobs),
