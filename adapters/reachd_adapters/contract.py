@@ -162,6 +162,8 @@ class Usage:
     """The CPU time that the attempt used."""
     fruitless: bool = False
     """Whether the action ran but achieved nothing for the caller, as with a script that exits 1."""
+    may_be_waiting: bool = False
+    """Whether the same call may well succeed later, so that repeating it is polling and not a loop."""
 
 
 class Hook(NamedTuple):

@@ -42,8 +42,8 @@ class AsyncToolbox:
     `files_download`. Policy must grant `files.upload` or `files.download`.
 
     - The model can read everything in the folder and nothing outside it. No link is followed.
-    - Nothing in the folder is replaced or deleted. A download needs a new name with no part that begins with a dot, and
-      may be 2 GiB.
+    - Nothing in the folder is replaced or deleted. A download needs a new name with no part that begins with a dot,
+      leaves out such names within a folder, and may be 2 GiB.
     - A transfer answers only when it has ended, however long that takes, and `request_id` does not apply to it.
 
     **Schemas.** OpenAI and Anthropic refuse a whole request for one schema that they do not support, so a model is

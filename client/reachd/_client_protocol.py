@@ -4,6 +4,7 @@ import json
 import math
 import os
 import time
+from collections import deque
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from reachd._endpoint import MAX_REQUEST_BYTES
 from reachd._errors import Busy, Denied, ReachError
 from reachd._paging import Listing, Pager
 from reachd._retries import ConnectionState, Retrier
-from reachd._steps import EmitOutput, OnOutput, Rpc, Sleep, Steps, build_message, unsendable_error
+from reachd._steps import EmitOutput, OnOutput, Rpc, Sleep, Step, Steps, build_message, observed, unsendable_error
 from reachd._values import Action, Output, Page, Task, actions_from_wire, stored_result, task_from_wire
 from reachd._watch import Watch
 from reachd.v1 import reach_pb2 as pb
@@ -183,11 +184,14 @@ class ClientProtocol:
     ) -> Steps[Task]:
         """Send one request and wait for its task. If the wait is cancelled or interrupted, cancel the task too."""
         options["request_id"] = options.get("request_id") or _new_request_id()
+        latest: deque[Step] = deque(maxlen=1)
         try:
-            return (yield from self.submit(action, target, args, True, **options))
+            return (yield from observed(self.submit(action, target, args, True, **options), latest.append))
         except (Exception, GeneratorExit):
             raise
         except BaseException:
+            if not latest or isinstance(latest[0], Sleep):  # No controller has the request, so it must not be sent now.
+                raise
             # The task's id has not arrived. Sending the same request id again finds it, and has no second effect.
             options["on_output"], impatient = None, self.for_motion()
             with suppress(ReachError):

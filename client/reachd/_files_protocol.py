@@ -217,14 +217,14 @@ class FilesProtocol:
         outside_links: bool = False,
         on_progress: OnProgress | None = None,
     ) -> Steps[Transfer]:
-        destination = Path(to)
         with ExitStack() as stack:
 
             def open_file(is_file: bool) -> IO[bytes]:
-                nonlocal destination
-                if is_file and local.names_a_folder(to):
-                    destination = local.place_in(destination, PurePosixPath(_path_text(path)).name)
-                return stack.enter_context(local.replacing(destination) if is_file else local.spool())
+                if not is_file:
+                    return stack.enter_context(local.spool())
+                name = PurePosixPath(_path_text(path)).name
+                destination = local.place_in(Path(to), name) if local.names_a_folder(to) else Path(to)
+                return stack.enter_context(local.replacing(destination, lambda: int(result["mode"], 8)))
 
             transfer, result, file = yield from self._receive(
                 path, open_file, on_progress, links=True, exclude=_patterns(exclude) or None
@@ -233,8 +233,6 @@ class FilesProtocol:
                 unpack = partial(local.unpack, file, Path(to), outside_links=outside_links)
                 for each in (yield RunBlocking(unpack)):
                     transfer.skipped.append(Skipped(str(PurePosixPath(_path_text(path), each.path)), each.why))
-        if result["kind"] == "file":
-            local.set_mode(destination, int(result["mode"], 8))
         return transfer
 
     def _receive(

@@ -13,9 +13,11 @@ from reachd._steps import RunBlocking, Steps
 from reachd._tool_results import ToolResult, as_text, result_from_error
 from reachd._tool_schemas import Tool
 from reachd._values import Action
+from reachd._workspace_values import Skipped
 
 MAX_DOWNLOAD_BYTES = 2 * 1024**3
 _MAX_SKIPPED = 20
+_HIDDEN = "its name begins with a dot"
 _UPLOAD, _DOWNLOAD = "files.upload", "files.download"
 _TEXT = {"type": "string"}
 
@@ -76,6 +78,8 @@ def _download(folder: SharedFolder, files: FilesProtocol, args: dict[str, Any]) 
     yield RunBlocking(partial(folder.require_free, name))
     with folder.draft() as draft:
         received = yield from files.download(args["path"], draft, on_progress=_require_size)
+        hidden = yield RunBlocking(partial(folder.remove_hidden, draft))
+        received.skipped.extend(Skipped(str(PurePosixPath(args["path"], each)), _HIDDEN) for each in hidden)
         yield RunBlocking(partial(folder.save, draft, name))
     skipped = [{"path": each.path, "why": each.why} for each in received.skipped[:_MAX_SKIPPED]]
     is_cut = received.skipped.more or len(received.skipped) > _MAX_SKIPPED

@@ -5,10 +5,10 @@ import shutil
 import sys
 import tarfile
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO
 
@@ -26,25 +26,38 @@ def bad_file(path: object, reason: str) -> ReachError:
 
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
-    """Open a temporary file that replaces `path` only if the block succeeds. A link is replaced, not followed.
+def replacing(path: Path, original_mode: Callable[[], int] | None = None) -> Iterator[IO[bytes]]:
+    """Open a private temporary file that replaces `path` only if the block succeeds. A link is replaced, not followed.
 
-    The file gets `mode`, less the umask. It is never more open to other users than the file that it replaces.
+    `original_mode` is called when the block has ended, and returns the mode that the file has in the sandbox.
     """
     _require_kind(path, is_folder=False)
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary, mode = path.with_name(f".reach-{os.urandom(4).hex()}"), mode & 0o777
-    if sys.platform == "win32":  # There the mode is only a read-only flag, with which the file could not be removed.
-        mode = 0o666
-    elif path.is_file() and not path.is_symlink():
-        old = path.stat().st_mode
-        mode &= 0o700 | old | (old & 0o044) >> 2
+    temporary = path.with_name(f".reach-{os.urandom(4).hex()}")
     try:
-        with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
+        with open(temporary, "xb", opener=partial(os.open, mode=0o600)) as file:
             yield file
+        if sys.platform != "win32":  # There the mode is only a read-only flag.
+            temporary.chmod(_mode_for(path, original_mode and original_mode()))
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _mode_for(path: Path, original: int | None) -> int:
+    """Return the mode of a saved file. It is never more open to others than the file that it replaces, or the umask."""
+    if path.is_file() and not path.is_symlink():
+        old = path.stat().st_mode & 0o777
+        return old if original is None else original & (0o700 | old | (old & 0o044) >> 2)
+    return (0o666 if original is None else original) & _allowed_by_umask()
+
+
+@cache
+def _allowed_by_umask() -> int:
+    """Return the permissions that a new file may have. To call `os.umask` would change it for other threads."""
+    with tempfile.TemporaryDirectory() as folder:
+        (trial := Path(folder, "trial")).touch(0o777)
+        return trial.stat().st_mode & 0o777
 
 
 def spool() -> IO[bytes]:
@@ -84,7 +97,7 @@ def _save(archive: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None
     if member.isdir():
         path.mkdir(member.mode & 0o777 | 0o700, parents=True, exist_ok=True)
     elif member.isreg() and (content := archive.extractfile(member)):
-        with replacing(path, member.mode) as file:
+        with replacing(path, lambda: member.mode) as file:
             shutil.copyfileobj(content, file, PIECE_BYTES)
         _set_time(path, member)
 
@@ -93,13 +106,6 @@ def _set_time(path: Path, member: tarfile.TarInfo) -> None:
     with suppress(ArithmeticError, ValueError, OSError):  # A sandbox can send a time that this machine cannot store.
         modified_ns = int(Decimal(str(member.pax_headers.get("mtime", member.mtime))[:40]).scaleb(9).min(2**63))
         os.utime(path, ns=(modified_ns, modified_ns))
-
-
-def set_mode(path: Path, mode: int) -> None:
-    """Give a file that `replacing` has just saved the mode of its original, without opening it further to others."""
-    if sys.platform != "win32":
-        now = path.stat().st_mode
-        path.chmod(mode & 0o777 & (0o700 | now | (now & 0o044) >> 2))
 
 
 def names_a_folder(path: StrPath) -> bool:
@@ -116,12 +122,12 @@ def place_in(folder: Path, name: str) -> Path:
 def check_destinations(folder: Path, names: Mapping[str, bool], links: Collection[str] = ()) -> None:
     """Raise `ReachError` unless all these paths from a sandbox can be saved within `folder`.
 
-    `names` maps each relative path to whether it is a folder. Those in `links` may replace any link.
+    `names` maps each relative path to whether it is a folder. Those in `links` never replace a file or folder.
     """
     _require_kind(folder, is_folder=True)
     _check_names(folder, names)
     for name, is_folder in names.items():
-        if not (name in links and (folder / name).is_symlink()):
+        if name not in links:
             _require_kind(folder / name, is_folder=is_folder)
 
 

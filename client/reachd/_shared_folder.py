@@ -6,6 +6,7 @@ into a link by another tool call.
 """
 
 import os
+import shutil
 import stat
 import sys
 import tempfile
@@ -62,6 +63,15 @@ class SharedFolder:
         """Yield a free path, on the folder's disk, that is deleted afterwards unless `save` has moved it."""
         with tempfile.TemporaryDirectory(prefix=_RESERVED_PREFIX, dir=self.root, ignore_cleanup_errors=True) as holder:
             yield Path(holder, "download")
+
+    def remove_hidden(self, draft: Path) -> list[str]:
+        """Delete all in a draft that `require_free` would refuse for its leading dot, and return those paths."""
+        removed = []
+        for parent, folders, files in os.walk(draft):
+            for path in [Path(parent, name) for name in sorted([*folders, *files]) if name.startswith(".")]:
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+                removed.append(path.relative_to(draft).as_posix())
+        return removed
 
     def save(self, draft: Path, name: str) -> None:
         """Move a draft to a name that is still free, and make the folders above it."""

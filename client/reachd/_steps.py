@@ -61,6 +61,22 @@ Step = Rpc | ReadStream | Sleep | EmitOutput | RunBlocking
 Steps = Generator[Step, Any, T]
 
 
+def observed(steps: Steps[T], on_step: Callable[[Step], object]) -> Steps[T]:
+    """Perform an operation, and show each of its steps to `on_step` first."""
+    try:
+        step = next(steps)
+        while True:
+            on_step(step)
+            try:
+                outcome = yield step
+            except BaseException as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(outcome)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+
+
 class Perform(Protocol):
     """A function that performs an operation's steps and returns its result."""
 

@@ -18,6 +18,7 @@ PAIRS = [
 ]
 # These send no request themselves, so they are plain functions in the asyncio classes too.
 NOT_AWAITED = {
+    "Workspace.forward",
     *("Client.__init__", "Client.as_user", "Client.for_job", "Client.with_intent", "Client.with_trace"),
     *("Client.tools", "Client.device", "Client.workspace", "Client.attach", "Device.lease", "Workspace.process"),
 }

@@ -105,6 +105,17 @@ def test_a_name_that_is_taken_at_the_last_moment_is_not_replaced(shared, monkeyp
     assert everything_in(shared.parent) == before
 
 
+def test_a_downloaded_folder_brings_no_hidden_name(reach, box, tmp_path):
+    for name in ("project/a", "project/.git/config", "project/sub/.envrc"):
+        box.files.write(name, "")
+    saved = reach.tools(folder=tmp_path).call("files_download", {"workspace": box.id, "path": "project"})
+    assert [each["path"] for each in json.loads(saved.text)["result"]["skipped"]] == [
+        "project/.git",
+        "project/sub/.envrc",
+    ]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["a", "project", "sub"]
+
+
 def test_a_download_that_fails_or_is_too_large_leaves_nothing(reach, box, tmp_path, monkeypatch):
     toolbox = reach.tools(folder=tmp_path)
     assert answer(toolbox, "files_download", workspace=box.id, path="missing")["state"] == "failed"

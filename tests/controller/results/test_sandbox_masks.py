@@ -70,6 +70,10 @@ def test_a_collected_file_that_is_withheld_is_never_stored(site, agent):
     assert agent.run("seq 100000 > a", language="bash", collect=["a"]).files == {"a": numbers.encode()}
 
 
+def test_no_search_gets_a_value_past_the_mask_in_another_encoding(box):
+    assert_withheld(failure(box.files.search, ".", regex=True, encoding="cp037"))
+
+
 def test_no_tool_gets_a_file_past_the_mask(agent, box, tmp_path):
     saved = agent.tools(folder=tmp_path).call("files_download", {"workspace": box.id, "path": "note"})
     assert (json.loads(saved.text)["error"]["code"], list(tmp_path.iterdir())) == ("masked_content", [])

@@ -90,10 +90,10 @@ class Account:
                 spent[amount] = rates.spend(spent.get(amount, []), window, now_us, more)
         self._write(self._key, spent)
 
-    def note_outcome(self, *, failed: bool) -> None:
+    def note_outcome(self, *, failed: bool, may_be_waiting: bool = False) -> None:
         """Count a failure towards the limits on consecutive and identical failures, or reset them on a success."""
         keys = [f"{self._key} streak"] if self._budget.consecutive_failures else []
-        counts_the_same = self._budget.identical_failures and not self._is_sandbox_read
+        counts_the_same = self._budget.identical_failures and not (self._is_sandbox_read or may_be_waiting)
         if counts_the_same and self._in_open_sandbox and not failed:
             self._write(f"{self._key} changes", self._batch.now_us)
         for key in keys + ([self._call_key()] if counts_the_same else []):

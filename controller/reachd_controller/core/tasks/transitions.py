@@ -161,7 +161,8 @@ def finish(
         cancel_delegated(batch, authorized.rulebook, task, task.caller)
     if not (task.state is State.CANCELLED or authorized.entry.is_administration):
         for account in accounts:
-            account.note_outcome(failed=task.state is not State.SUCCEEDED or outcome.usage.fruitless)
+            failed = task.state is not State.SUCCEEDED or outcome.usage.fruitless
+            account.note_outcome(failed=failed, may_be_waiting=outcome.usage.may_be_waiting)
         halting.note_outcome(batch, authorized.rulebook, task)
     return TaskView(task, payload)
 

@@ -1,6 +1,9 @@
 """Declares the actions on a workspace's files. Each has all its paths in `path`, so that one constraint bounds them."""
 
+import re
 from collections.abc import Mapping
+from encodings import normalize_encoding
+from encodings.aliases import aliases
 from functools import partial
 from typing import Any
 
@@ -20,6 +23,10 @@ _PATTERN = {"type": "string", "minLength": 1, "maxLength": 1000}
 _ENCODING = {"type": "string", "maxLength": 40, "description": "If it is not UTF-8, such as cp1252."}
 _MODE = {"type": "string", "pattern": "^[0-7]{3}$", "description": "The mode of a new file, such as 600."}
 _EXCLUDE = {"type": "array", "items": _PATTERN, "maxItems": 100, "description": "Names or paths to leave out."}
+_CHARACTER_SETS = re.compile(
+    r"ascii|latin_1|utf_8(_sig)?|utf_(16|32)(_[bl]e)?|cp\d+|iso8859_\d+|koi8_[a-z]|mac_[a-z\d]+|shift_jis\w*|euc_\w+"
+    r"|gb\w+|big5\w*|iso2022_\w+|johab|tis_620"
+)
 _NOT_THE_ROOT = ("write", "append", "delete")
 
 
@@ -46,10 +53,10 @@ def _check(verb: str, args: Mapping[str, Any]) -> None:
 
 
 def _check_encoding(name: str) -> None:
-    try:
-        "a".encode(name)
-    except (LookupError, ValueError):
-        raise ValueError(f"{name!r} is not a text encoding that Python knows") from None
+    """Accept only a character set. The name is not looked up, since Python would remember each unknown one."""
+    spelling = normalize_encoding(name.lower())
+    if not _CHARACTER_SETS.fullmatch(aliases.get(spelling, spelling)):
+        raise ValueError(f"{name!r} is not a known encoding, such as cp1252, shift_jis, gbk or utf-16-le")
 
 
 def _on_files(

@@ -101,6 +101,8 @@ class Files:
         )
 
     async def search(self, path: str, limit: int, **options: Any) -> Result:
+        if self._masks.read_text and "encoding" in options:  # Text in the wrong encoding would pass every detector.
+            self._masks.require_unchecked_files("A search with an `encoding`")
         found = await self._run_job(
             "search", path=path, limit=int(limit), only=await self._scope.readable(path), **options
         )

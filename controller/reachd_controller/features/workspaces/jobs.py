@@ -92,12 +92,13 @@ class Jobs:
         return terms if starting.is_unrestricted else None
 
     def _note_failure(self, *, is_silent_no: bool = False) -> None:
-        """Count a failure towards the budgets that stop loops, unless the caller may just be waiting for something.
+        """Count a failure towards the budgets, and tell them whether the caller may just be waiting for something.
 
         Other work in the workspace can change the outcome of the next try. And exit code 1 with no output is how
         `test`, `grep -q` and their like answer "not yet".
         """
-        self._attempt.usage.fruitless = not (is_silent_no or self._workspace.has_other_work)
+        usage = self._attempt.usage
+        usage.fruitless, usage.may_be_waiting = True, is_silent_no or self._workspace.has_other_work
 
     async def run(self, code: str, language: str, args: Sequence[str], **options: Any) -> Result:
         self._workspace.sandbox.require(LANGUAGES[language].program)

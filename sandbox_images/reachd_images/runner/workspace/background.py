@@ -58,6 +58,7 @@ class Input:
         self._wire = jobs.wire
         self._job = job
         self._unread = bytearray()
+        self._is_broken = False
 
     def add(self, data: bytes, is_last: bool) -> None:
         if len(self._unread) + len(data) > MAX_UNREAD_INPUT_BYTES:
@@ -66,6 +67,8 @@ class Input:
         self._unread += data
         self.is_open = not is_last
         self._write()
+        if self._is_broken:
+            raise Fault("input_closed", "The process has closed its input, and has not read all of this.")
 
     def _write(self) -> None:
         try:
@@ -75,7 +78,7 @@ class Input:
             self._wire.writers[self._job.stdin] = self._write
             return
         except BrokenPipeError:
-            self.is_open = False
+            self.is_open, self._is_broken = False, True
             self._unread.clear()
         self._wire.writers.pop(self._job.stdin, None)
         if not self.is_open:

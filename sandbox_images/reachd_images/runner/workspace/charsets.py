@@ -19,7 +19,10 @@ HOW_TO_NAME = "Give its `encoding`, such as cp1252, shift_jis or utf-16-le"
 def of_file(head: bytes, named: str | None) -> str:
     """Return the encoding of a file that begins with these bytes. It keeps a byte order mark as a character."""
     marked = next((encoding for mark, encoding in _MARKED.items() if head.startswith(mark)), None)
-    named = named and codecs.lookup(named).name
+    try:
+        named = named and codecs.lookup(named).name
+    except LookupError:
+        raise Fault("wrong_encoding", f"The image's Python has no encoding {named!r}.") from None
     if named in (None, "utf-16", "utf-32"):
         return marked or (f"{named}-le" if named else "utf-8")
     return "utf-8" if named == "utf-8-sig" else str(named)

@@ -136,6 +136,7 @@ class Job:
     def detach(self) -> None:
         """Report that the job's program has ended, and hand over or kill the processes that it has left running."""
         self.has_left_processes = True
+        self.lift_limits()
         self.tidy()
         self.drain(*self._listeners.keys() & {self.stdout, self.stderr})
         if not self.killed_for and (on_end := self.on_detach(self._ending(*self.outcome))):

@@ -87,6 +87,6 @@ class _Lines:
                 is_reported = True
                 self._walk.skip(path, f"some of it is not {encoding} text. {charsets.HOW_TO_NAME}")
             if match:
-                start = max(0, min(match.start() - EXCERPT_CHARACTERS // 2, len(line) - _SHOWN_CHARACTERS))
+                start = max(0, min(match.start() - EXCERPT_CHARACTERS // 2, len(line) - EXCERPT_CHARACTERS))
                 yield {"path": path, "line": number, "text": line[start : start + EXCERPT_CHARACTERS]}
             number += raw.endswith("\n")

@@ -2,9 +2,11 @@
 
 import asyncio
 
+import grpc
 import pytest
 
 from reachd import Denied
+from reachd._steps import Sleep
 from tests.controller.features.workspaces.test_jobs import ESCAPE, running
 from tests.support.installation import NO_SANDBOXES, Installation, failure, rule
 from tests.support.waiting import eventually, until
@@ -22,6 +24,11 @@ def test_what_a_command_leaves_running_becomes_a_background_process(box):
     process = box.process(result.background)
     assert (process.wait().exit_code, process.logs().stdout) == (7, "later\n")
     assert box.exec(["sh", "-c", "true & wait"]).background is None
+
+
+def test_the_commands_timeout_does_not_apply_to_what_it_left_running(box):
+    process = box.process(box.run("sleep 3001 &", language="bash", timeout_s=2).background)
+    assert process.wait(2.5).running
 
 
 @pytest.mark.parametrize("signal", ["KILL", "TERM"])
@@ -75,7 +82,8 @@ def test_the_loop_guard_stops_a_loop_and_not_a_wait(guarded):
         assert {box.exec(["ls", "ready"]).exit_code for _ in range(6)} == {2}
         server.kill()
 
-        assert {box.exec(["ls", "ready"]).exit_code for _ in range(3)} == {2}
+        for _ in range(3):  # A wait between two tries does not hide the loop.
+            assert (box.exec(["ls", "ready"]).exit_code, box.exec(["test", "-e", "ready"]).exit_code) == (2, 1)
         with pytest.raises(Denied, match="cut a loop"):
             box.exec(["ls", "ready"])
 
@@ -90,6 +98,21 @@ def test_a_background_process_can_be_given_input_from_any_connection(box, site):
     assert (
         failure(process.write, "late").code == failure(box.start(["sleep", "3000"]).write, "x").code == "input_closed"
     )
+
+
+def test_input_for_a_process_that_has_closed_it_is_an_error(box):
+    process = box.start(["sh", "-c", "exec <&-; echo closed; sleep 3000"], open_stdin=True)
+    until(lambda: process.logs().stdout)
+    assert failure(process.write, "lost").code == "input_closed"
+
+
+def test_a_command_that_is_interrupted_before_it_is_accepted_is_not_sent_again(reach):
+    steps = reach._protocol.submit_and_wait("workspace.exec", "python", {})
+    next(steps)
+    unreachable = grpc.aio.AioRpcError(grpc.StatusCode.UNAVAILABLE, grpc.aio.Metadata(), grpc.aio.Metadata(), "")
+    assert isinstance(steps.throw(unreachable), Sleep)
+    with pytest.raises(KeyboardInterrupt):
+        steps.throw(KeyboardInterrupt())
 
 
 def test_input_that_is_not_read_is_bounded_and_none_is_lost(box):

@@ -99,6 +99,29 @@ def test_no_link_leads_out_through_one_that_was_in_the_folder_before(tmp_path):
     assert sorted(os.listdir(folder)) == ["data", "here"]
 
 
+def test_a_link_replaces_no_file_or_folder_and_none_outside_is_removed(tmp_path):
+    for name in ("outside", "named/d", "named/packages"):
+        (tmp_path / name).mkdir(parents=True)
+    for name in ("outside/x", "named/file"):
+        (tmp_path / name).write_text("kept")
+    for name, to in {"data": "../outside", "a": "c", "c": "d"}.items():
+        (tmp_path / "named" / name).symlink_to(to)
+    links = {"a/x": "../file", "c": "data", "file": "d", "packages": "/opt/packages"}
+    skipped = _local_files.unpack(
+        io.BytesIO(tar(*((name, link(to)) for name, to in links.items()))), tmp_path / "named"
+    )
+    assert [each.path for each in skipped] == ["c", "file", "packages"]
+    assert [(tmp_path / name).read_text() for name in ("outside/x", "named/file")] == ["kept", "kept"]
+
+
+def test_a_file_is_private_until_it_is_whole_and_keeps_its_mode_if_none_comes_with_it(tmp_path):
+    (tmp_path / "script").touch()
+    (tmp_path / "script").chmod(0o775)
+    with _local_files.replacing(tmp_path / "script") as file:
+        assert stat.S_IMODE(os.fstat(file.fileno()).st_mode) == 0o600
+    assert stat.S_IMODE((tmp_path / "script").stat().st_mode) == 0o775
+
+
 def test_one_private_file_stays_private_both_ways(box, tmp_path):
     (tmp_path / "key").write_text("private")
     (tmp_path / "key").chmod(0o600)
