@@ -13,7 +13,7 @@ from reachd_images.runner import frames
 from reachd_images.runner.channels import Channel, Channels
 from reachd_images.runner.limits import Limits
 from reachd_images.runner.wire import Wire
-from reachd_images.runner.workspace import commands, editing, faults, finding, packages, transfers
+from reachd_images.runner.workspace import commands, editing, faults, finding, packages, ports, transfers
 from reachd_images.runner.workspace.background import Background
 from reachd_images.runner.workspace.interpreter import Interpreters
 from reachd_images.runner.workspace.jobs import Jobs
@@ -31,10 +31,13 @@ def serve(wire: Wire, limits: Limits, template: _socket.socket, settings: dict[s
     os.environ.update(PYTHONUSERBASE=user_base, PATH=os.pathsep.join([f"{user_base}/bin", *os.get_exec_path()]))
     # Cached bytecode is matched to its source by size and whole seconds, so a quick edit would run the old code.
     os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
+    proxy_port = None
     if settings["network"]:
         from reachd_images.runner.proxy import Proxy
 
-        os.environ.update(Proxy(channels).environment)
+        proxy = Proxy(channels)
+        proxy_port = proxy.port
+        os.environ.update(proxy.environment)
     spawners, interpreters = Spawners(jobs, Preloaded.keep(template, settings)), Interpreters(jobs)
     template.close()
 
@@ -49,6 +52,7 @@ def serve(wire: Wire, limits: Limits, template: _socket.socket, settings: dict[s
         "eval": interpreters.evaluate,
         "restart": interpreters.restart,
         "wait": background.wait,
+        "connect": partial(ports.connect, wire, proxy_port),
         "upload": partial(transfers.upload, jobs),
         "download": partial(transfers.download, jobs),
         "copy": partial(transfers.copy, jobs),
