@@ -22,7 +22,7 @@ def behaviour(reach, code, profile, **options):
 def test_the_two_sides_really_are_a_fork_and_a_real_interpreter(reach):
     code = "print(open('/proc/self/cmdline').read().split('\\0')[:2])"
     assert reach.run(code, profile="exec").stdout == "['/usr/bin/python3', 'main.py']\n"
-    assert reach.run(code, profile="python").stdout == "['python3', '-c']\n"
+    assert reach.run(code, profile="python").stdout == "['/usr/bin/python3', '-c']\n"
 
 
 @pytest.mark.parametrize(("forked", "real", "name", "code"), CASES, ids=[f"{case[0]}-{case[2]}" for case in CASES])

@@ -57,7 +57,7 @@ def test_a_job_has_no_privileges(reach):
 
 
 def test_a_setuid_program_gains_nothing(reach):
-    code = "test -u /usr/bin/passwd && LD_SHOW_AUXV=1 passwd --help | grep AT_EUID"
+    code = "test -u /usr/bin/su && LD_SHOW_AUXV=1 su --help | grep AT_EUID"
     assert reach.run(code, language="bash").stdout.split() == ["AT_EUID:", "65534"]
 
 
