@@ -21,6 +21,11 @@ class BootstrapError(Exception):
 def debian_root(debian: int, folder: Path, log: Callable[[str], None]) -> Path:
     """Build the root of a release of Debian as a tar archive in `folder`, and return its path."""
     archive, suite = folder / "root.tar", DEBIAN_SUITES[debian]
+    if os.geteuid() != 0 and not shutil.which("newuidmap"):
+        raise BootstrapError(
+            "To make a Debian root as an ordinary user, install the package uidmap. Or run this as root, or name a "
+            "--base image."
+        )
     program = shutil.which("mmdebstrap") or _borrow_mmdebstrap(folder, log)
     _run([program, "--variant=apt", suite, str(archive), *mirrors(suite, folder)], folder, log)
     return archive

@@ -71,11 +71,20 @@ def _report(has_filter: bool, cgroup_files: list[str], canary: tuple[str, int] |
                 cgroup[name] = file.read(100).strip()
     found = {
         "cgroup": cgroup,
+        "mounts": [line.split()[1] for line in _lines("/proc/self/mounts")],
+        "host_names": [name for line in _lines("/etc/hosts") for name in line.partition("#")[0].split()[1:]][:100],
         "has_filter": has_filter,
         "has_token": os.path.exists("/var/run/secrets"),
         "reached_canary": canary is not None and _keeps_reaching(canary, timeout_s),
     }
     print(json.dumps(found), flush=True)
+
+
+def _lines(path: str) -> list[str]:
+    if not os.path.exists(path):
+        return []
+    with open(path, errors="replace") as file:
+        return file.readlines()
 
 
 def _keeps_reaching(address: tuple[str, int], timeout_s: float) -> bool:

@@ -39,6 +39,8 @@ def rootless_docker(request, vm, folder):
 
 @contextmanager
 def rootless_podman(request, vm, folder):
+    settings = b'[containers]\nenv = ["FROM_THE_HOST=1"]\npidns = "host"\n'  # Neither may reach a sandbox.
+    vm.run("mkdir -p .config/containers; cat > .config/containers/containers.conf", "ordinary", settings)
     vm.run(f"systemctl --user start podman.socket; {PODMAN} docker import /srv/image.tar {IMAGE}", "ordinary")
     with UserInstallation(vm, folder, {"timeout_s": SLOW_S}, contract.LIMITS, PODMAN) as site:
         yield site
@@ -84,6 +86,11 @@ def test_the_cgroup_has_the_profiles_limits_and_docker_adds_its_apparmor_profile
     confinement, *limits = result.stdout.splitlines()
     assert limits == [str(256 * 2**20), "0", "100000 100000", "24"]
     assert (confinement == "docker-default (enforce)") == (engine.kind == "rootful_docker")
+
+
+def test_a_job_sees_only_its_own_processes_and_variables(reach):
+    code = "import os; print(sum(map(str.isdigit, os.listdir('/proc'))), 'FROM_THE_HOST' in os.environ)"
+    assert reach.run(code).stdout == "3 False\n"
 
 
 test_kernel_and_syscall_list = contract.test_it_has_the_kernel_and_the_syscall_list_that_it_declares

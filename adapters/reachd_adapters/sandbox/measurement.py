@@ -18,6 +18,9 @@ class Findings(BaseModel):
     """What the prelude has observed inside a sandbox."""
 
     cgroup: dict[str, str]
+    mounts: list[str] = []
+    host_names: list[str] = []
+    """The names in /etc/hosts."""
     has_filter: bool
     has_token: bool
     reached_canary: bool

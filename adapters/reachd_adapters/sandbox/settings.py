@@ -64,7 +64,8 @@ class EngineSettings(FileModel):
     to Podman's own from inside, which needs libseccomp on the controller's machine, and reads its limits from its
     cgroup. The number of files is bounded only by memory. If the runner itself is killed for lack of memory, Podman
     does not say so, and the run fails with `sandbox_lost`. A profile cannot name a `runtime`. If `containers.conf` adds
-    a volume or a device to every container, `host_files` is absent.
+    a volume or a device to every container, `host_files` is absent. Older versions copy the host's `/etc/hosts`, which
+    makes it best effort until that file has `base_hosts_file = "none"`.
 
     **Rootless Docker and Podman** can limit memory, CPU time and processes only under cgroup v2 and systemd.
 

@@ -45,8 +45,9 @@ class KeyFile(NamedTuple):
 
     def _fault(self, fault: str) -> SetupError:
         replacing = "delete it" if self.may_create else f"run `reach keys accept {self.name}`"
+        copying = "" if self.may_create else ", or set `keys` to a copy of the folder that the other controllers have"
         return SetupError(
-            f"{self.path} {fault}. Restore it. If it is lost, {replacing}; then {COST_OF_LOSS[self.name]}."
+            f"{self.path} {fault}. Restore it{copying}. If it is lost, {replacing}; then {COST_OF_LOSS[self.name]}."
         )
 
 

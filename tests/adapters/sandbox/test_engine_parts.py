@@ -112,16 +112,18 @@ def test_podman_refuses_a_runtime_that_it_would_ignore_or_that_cannot_be_measure
 
 
 @pytest.mark.parametrize(
-    ("cgroup", "mounts", "weak"),
+    ("cgroup", "seen", "weak"),
     [
-        ({"pids.max": "9"}, [], []),
-        ({"pids.max": "max", "cpu.max": "max 100000"}, [], ["cpu", "processes"]),
-        ({"pids.max": "9"}, [{"Type": "bind", "Destination": "/home"}], ["host_files"]),
+        ({"pids.max": "9"}, {"mounts": ["/", "/proc/sys", "/tmp"], "host_names": ["localhost", "its_name"]}, []),
+        ({"pids.max": "max", "cpu.max": "max 100000"}, {}, ["cpu", "processes"]),
+        ({"pids.max": "9"}, {"mounts": ["/", "/mnt/volume"]}, ["host_files"]),
+        ({"pids.max": "9"}, {"host_names": ["localhost", "db.internal.example"]}, ["host_files"]),
     ],
 )
-def test_podman_has_only_the_isolation_controls_that_are_measured(cgroup, mounts, weak):
-    found = Findings(**SOUND | {"cgroup": V2 | cgroup})
-    assert podman.traits_of(found, {"Mounts": mounts, "HostConfig": {}}, PROFILE).weak == weak
+def test_podman_has_only_the_isolation_controls_that_are_measured(cgroup, seen, weak):
+    found = Findings(**SOUND | {"cgroup": V2 | cgroup} | seen)
+    description, config = {"Name": "/its_name", "HostConfig": {}}, {"HostConfig": {"Tmpfs": {"/tmp": ""}}}
+    assert podman.traits_of(found, description, config, PROFILE).weak == weak
 
 
 @pytest.fixture

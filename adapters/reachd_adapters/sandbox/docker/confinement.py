@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from reachd_adapters.sandbox.docker.interpreter import DEFAULT_PATH
 from reachd_adapters.sandbox.profile import FILES_PER_MB, MIB, NOBODY, RLIMITS, Profile
 from reachd_images import bundle, seccomp
 
@@ -56,9 +57,12 @@ def container(profile: Profile, labels: Mapping[str, str], image_volumes: Iterab
     }
 
 
-def adapt_to_podman(config: dict[str, Any]) -> None:
+def adapt_to_podman(config: dict[str, Any], image_environment: Iterable[str]) -> None:
     """Leave out the options that Podman rejects, and close the mounts that it adds. See `podman.py`."""
+    # Without its defaults, the container gets no variable from containers.conf, and none from its image either.
+    config["Env"], config["UnsetEnvAll"] = [f"PATH={DEFAULT_PATH}", *image_environment, *config["Env"]], True
     host = config["HostConfig"]
+    del host["Ulimits"]  # Rootless Podman ignores them, so the prelude sets them.
     # On Fedora and Red Hat, /run/secrets would hold the host's subscription keys.
     host["SecurityOpt"] = ["no-new-privileges", "mask=/run/secrets"]
     host["PidMode"] = host["UTSMode"] = "private"  # Or containers.conf would decide.

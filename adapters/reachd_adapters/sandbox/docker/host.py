@@ -100,12 +100,15 @@ class DockerHost:
         if traits.kernel == runtimes.GVISOR:
             confinement.adapt_to_gvisor(config, profile)
         if is_podman:
-            confinement.adapt_to_podman(config)
+            confinement.adapt_to_podman(config, (image.get("Config") or {}).get("Env") or ())
         python = config["Entrypoint"][0] = await self._find_python(image, config)
         container_id = await self.call(lambda api: api.create_container_from_config(config)["Id"])
         container = Container(self, container_id, traits, python)
         try:
-            await (container.start_on_podman if is_podman else container.start)(name, profile, listener)
+            if is_podman:
+                await container.start_on_podman(name, profile, config, listener)
+            else:
+                await container.start(name, listener)
         except BaseException:
             await container.destroy()
             raise
@@ -159,7 +162,7 @@ class Container:
         self._created_at = int(time.time())
         self._transport: asyncio.Transport | None = None
 
-    async def start(self, name: str, profile: Profile, listener: Listener) -> None:
+    async def start(self, name: str, listener: Listener) -> None:
         endpoint, self._stream = self._host.endpoint, AttachStream(listener)
         attached = await self._host.call(lambda api: endpoint.attach(api, self._id))
         self._transport = await endpoint.open_stream(attached, self._stream)
@@ -170,10 +173,10 @@ class Container:
                 raise did_not_start(name, remedy) from failure
             raise
 
-    async def start_on_podman(self, name: str, profile: Profile, listener: Listener) -> None:
+    async def start_on_podman(self, name: str, profile: Profile, config: Mapping[str, Any], listener: Listener) -> None:
         """Start the container, add our syscall list from inside, and measure its traits."""
         prelude, reader = await podman.prelude(), podman.ReportReader(listener)
-        await self.start(name, profile, reader)
+        await self.start(name, reader)
         self.write(prelude)
         try:
             line = await asyncio.wait_for(reader.line, profile.start_timeout_s)
@@ -182,7 +185,7 @@ class Container:
         if line is None:
             raise did_not_start(name, (await self.exit_info()).stderr_tail or "its container was stopped")
         description = await self._host.call(lambda api: api.inspect_container(self._id))
-        self.traits = podman.traits_of(read_findings(line, profile), description, profile)
+        self.traits = podman.traits_of(read_findings(line, profile), description, config, profile)
 
     def write(self, data: bytes | memoryview) -> None:
         if self._transport and not self._transport.is_closing():

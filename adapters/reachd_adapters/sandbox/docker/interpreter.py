@@ -13,7 +13,7 @@ import docker
 
 from reachd_adapters.sandbox.engine import SandboxFailure
 
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def find_python(api: docker.APIClient, image: Mapping[str, Any], config: Mapping[str, Any]) -> str:
@@ -22,7 +22,7 @@ def find_python(api: docker.APIClient, image: Mapping[str, Any], config: Mapping
     This blocks. It looks in a container that it creates from `config`, never starts, and removes.
     """
     variables = dict(entry.partition("=")[::2] for entry in (image.get("Config") or {}).get("Env") or ())
-    search_path = variables.get("PATH", _DEFAULT_PATH)
+    search_path = variables.get("PATH", DEFAULT_PATH)
     candidates = [f"{folder.rstrip('/')}/python3" for folder in search_path.split(":") if folder.startswith("/")]
     container_id = api.create_container_from_config(dict(config))["Id"]
     try:

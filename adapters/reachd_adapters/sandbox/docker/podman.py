@@ -6,6 +6,7 @@ the runner is sent. Podman's `/info` denies limits that it enforces, so the prel
 """
 
 import asyncio
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,12 @@ from reachd_adapters.sandbox.measurement import CGROUP_FILES, Findings
 from reachd_adapters.sandbox.profile import RLIMITS, IsolationControl, Profile
 from reachd_images import bundle
 
-_MAX_REPORT_BYTES = 16 * 1024
+_MAX_REPORT_BYTES = 64 * 1024
+_OWN_MOUNTS = re.compile(
+    r"/|/(proc|sys)(/.*)?|/dev(/(pts|mqueue|shm|null|zero|full|tty|random|urandom))?"
+    r"|/etc/(hosts|hostname|resolv\.conf|passwd|group)|/run/(\.containerenv|secrets)"
+)
+_OWN_HOST_NAMES = re.compile(r"localhost.*|ip6-.*|sandbox|host\.(containers|docker)\.internal")
 
 
 def is_podman(info: Mapping[str, Any]) -> bool:
@@ -33,20 +39,23 @@ def require_usable_runtime(info: Mapping[str, Any], declared: Traits, name: str,
 
 
 async def prelude() -> bytes:
-    """Return the prelude that adds our syscall list, sets the rlimits that rootless Podman drops, and reports."""
+    """Return the prelude that adds our syscall list, sets the rlimits, and reports what it finds."""
     survey = {"cgroup_files": CGROUP_FILES, "canary": None, "timeout_s": 0}
     return bundle.pack_prelude({"rlimits": RLIMITS, "filter": await syscall_filter(), "survey": survey})
 
 
-def traits_of(found: Findings, container: Mapping[str, Any], profile: Profile) -> Traits:
-    """Return a container's traits, from its prelude's findings and from Podman's description of it."""
+def traits_of(found: Findings, container: Mapping[str, Any], config: Mapping[str, Any], profile: Profile) -> Traits:
+    """Return a container's traits, from its prelude's findings, Podman's description of it and what was asked for."""
     weak = list(found.weaknesses(profile))
     if not found.limits_processes(profile):
         weak.append((IsolationControl.PROCESSES, Strength.ABSENT, "the sandbox's cgroup has no such limit"))
-    added = [mount["Destination"] for mount in container.get("Mounts") or () if mount["Type"] != "tmpfs"]
+    added = [it for it in found.mounts if it not in config["HostConfig"]["Tmpfs"] and not _OWN_MOUNTS.fullmatch(it)]
     added += [device["PathInContainer"] for device in container["HostConfig"].get("Devices") or ()]
     if added:
         weak.append((IsolationControl.HOST_FILES, Strength.ABSENT, f"containers.conf adds {', '.join(added)}"))
+    elif any(not _OWN_HOST_NAMES.fullmatch(it) and it != container["Name"].lstrip("/") for it in found.host_names):
+        reason = 'Podman copies the host\'s /etc/hosts; set base_hosts_file = "none" in containers.conf'
+        weak.append((IsolationControl.HOST_FILES, Strength.BEST_EFFORT, reason))
     return Traits.enforced_except(weak, HOSTS_KERNEL, survives_out_of_memory=found.survives_out_of_memory)
 
 
