@@ -47,7 +47,8 @@ def check(connection: Connection, rulebook: Rulebook, expected: Mapping[str, str
     found: list[Key] = []
     for name, path in paths(rulebook).items():
         # Every installation makes `secrets.key` at its first start, so a fingerprint does not show that it is needed.
-        if (name in expected and name != SECRETS) or is_in_use(connection, name):
+        is_expected = name in expected and (name != SECRETS or path.exists())
+        if is_expected or is_in_use(connection, name):
             status: Status
             if not (key := _read(path)):
                 status = "different" if path.exists() else "missing"

@@ -98,7 +98,14 @@ def test_when_only_the_store_is_lost_newer_notes_are_kept(populated):
     assert populated.notes("memory") == ["Later.", "Kept in memory."]
 
 
+def test_a_key_that_has_never_encrypted_anything_is_not_needed(populated):
+    populated.back_up()
+    populated.lose_everything(keys=["audit.key", "controller.key"])
+    assert populated.local("restore", populated.backup).returncode == 0
+
+
 def test_each_key_that_is_missing_or_another_is_named_and_again_at_the_first_start(populated):
+    populated.sql("INSERT INTO secrets VALUES ('any', 'sealed', 0)")
     populated.back_up()
     populated.lose_everything(keys=["audit.key"])
     (populated.state / "controller.key").write_text("ab" * 32)
