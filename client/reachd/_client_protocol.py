@@ -179,14 +179,14 @@ class ClientProtocol:
             return (yield from self.wait(task.id, None, on_output, also_until="approval_pending"))
         return task
 
-    def submit_and_wait(
-        self, action: str, target: str, args: Mapping[str, Any], **options: Unpack[SubmitOptions]
+    def submit_or_cancel(
+        self, action: str, target: str, args: Mapping[str, Any], wait: bool, **options: Unpack[SubmitOptions]
     ) -> Steps[Task]:
-        """Send one request and wait for its task. If the wait is cancelled or interrupted, cancel the task too."""
+        """Do as `submit` does, but cancel the task if this is cancelled or interrupted before it returns."""
         options["request_id"] = options.get("request_id") or _new_request_id()
         latest: deque[Step] = deque(maxlen=1)
         try:
-            return (yield from observed(self.submit(action, target, args, True, **options), latest.append))
+            return (yield from observed(self.submit(action, target, args, wait, **options), latest.append))
         except (Exception, GeneratorExit):
             raise
         except BaseException:

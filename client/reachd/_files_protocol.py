@@ -42,7 +42,7 @@ class WorkspaceHandle:
 
     def stream(self, action: str, **args: Any) -> Steps[StreamProtocol]:
         """Start an action on the workspace without waiting, and return the stream of its input and output."""
-        task = yield from self.protocol.submit(
+        task = yield from self.protocol.submit_or_cancel(
             action, self.profile, {"workspace": self.id, **without_none(args)}, False
         )
         return StreamProtocol(self.protocol, task.id)

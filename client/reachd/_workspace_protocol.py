@@ -102,9 +102,9 @@ class WorkspaceProtocol:
         protocol, profile = self.handle.protocol, self.handle.profile
         args = {"workspace": self.handle.id, **without_none(inputs)}
         if isinstance(args.get("stdin", b""), bytes | bytearray | str):
-            return (yield from protocol.submit_and_wait(action, profile, args, **options))
+            return (yield from protocol.submit_or_cancel(action, profile, args, True, **options))
         stdin = args.pop("stdin")
-        task = yield from protocol.submit(action, profile, args | {"stream": "input"}, False, **options)
+        task = yield from protocol.submit_or_cancel(action, profile, args | {"stream": "input"}, False, **options)
         stream = StreamProtocol(protocol, task.id)
         yield from stream.cancel_on_error(stream.send_all(pieces_of(stdin) if hasattr(stdin, "read") else stdin))
         return (yield from stream.cancel_on_error(protocol.wait(task.id, None, options.get("on_output"))))

@@ -43,6 +43,7 @@ NUMBER = struct.Struct("!I")
 NOTIFICATIONS = 0  # Always open, for notes on a workspace as a whole.
 FIRST_CONNECTION = 2**31  # The runner's channels are numbered from here, and the controller's from 1.
 MAX_MESSAGE_BYTES = 24 * 1024 * 1024
+MAX_UNREAD_INPUT_BYTES = 1024 * 1024  # For a background process.
 CONNECTION_WINDOW_BYTES = 256 * 1024
 FINAL_DRAIN_BYTES = 1024 * 1024  # What a job's pipe still holds at its end is sent whatever the window.
 

@@ -25,7 +25,7 @@ while True: pass
         ("timeout", "import time; time.sleep(3000)", {"timeout_s": 0.5}),
         ("timeout", "import signal; signal.signal(15, signal.SIG_IGN)\nwhile True: pass", {"timeout_s": 0.5}),
         ("timeout", "import os; os.kill(os.getpid(), 19)", {"timeout_s": 0.5}),
-        ("timeout", BUSY_LOOPS, {"timeout_s": 2}),
+        ("process_limit", BUSY_LOOPS, {"timeout_s": 2}),
         ("out_of_memory", "x = b'x' * 2 * 96 * 2**20", {}),
         ("out_of_memory", "import os\nfile = os.memfd_create('m')\nwhile True: os.write(file, bytes(2**20))", {}),
         ("cpu_limit", "while True: pass", {"profile": "one-cpu-second"}),

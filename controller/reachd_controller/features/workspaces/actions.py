@@ -11,7 +11,7 @@ from reachd_adapters.schemas import closed_object
 from reachd_controller.features.workspaces.descriptions import DETAILS, RETURNS
 from reachd_controller.features.workspaces.paths import check_path
 from reachd_controller.features.workspaces.tool_hints import SUMMARY_LIMITS, TOOL_HINTS, USUAL_HINTS
-from reachd_images.runner.workspace.background import MAX_UNREAD_INPUT_BYTES
+from reachd_images.runner.frames import MAX_UNREAD_INPUT_BYTES
 from reachd_images.runner.workspace.editing import MAX_INLINE_BYTES
 
 CREATE, START, EVAL, TERMINAL = "workspace.create", "processes.start", "workspace.eval", "workspace.terminal"

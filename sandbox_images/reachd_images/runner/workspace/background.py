@@ -19,7 +19,6 @@ from reachd_images.runner.workspace.launching import launch, start_directly
 MAX_RUNNING = 32
 MAX_ENDED = 32
 LOG_BYTES = 128 * 1024
-MAX_UNREAD_INPUT_BYTES = 1024 * 1024
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _SHOWN_CHARACTERS = 200
 _NOTIFY_INTERVAL_S = 1.0
@@ -61,7 +60,7 @@ class Input:
         self._is_broken = False
 
     def add(self, data: bytes, is_last: bool) -> None:
-        if len(self._unread) + len(data) > MAX_UNREAD_INPUT_BYTES:
+        if len(self._unread) + len(data) > frames.MAX_UNREAD_INPUT_BYTES:
             message = f"The process has {len(self._unread)} bytes of input still to read, so none was added."
             raise Fault("input_full", f"{message} Try again when it has read them.")
         self._unread += data

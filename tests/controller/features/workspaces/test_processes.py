@@ -107,7 +107,7 @@ def test_input_for_a_process_that_has_closed_it_is_an_error(box):
 
 
 def test_a_command_that_is_interrupted_before_it_is_accepted_is_not_sent_again(reach):
-    steps = reach._protocol.submit_and_wait("workspace.exec", "python", {})
+    steps = reach._protocol.submit_or_cancel("workspace.exec", "python", {}, True)
     next(steps)
     unreachable = grpc.aio.AioRpcError(grpc.StatusCode.UNAVAILABLE, grpc.aio.Metadata(), grpc.aio.Metadata(), "")
     assert isinstance(steps.throw(unreachable), Sleep)

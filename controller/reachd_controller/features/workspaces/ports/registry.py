@@ -1,6 +1,8 @@
 """Carries out the actions on ports, and keeps all of this controller's open ports within their limits."""
 
 import asyncio
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from reachd_controller.base.errors import Refusal
 from reachd_controller.base.timestamps import iso_time
@@ -12,8 +14,10 @@ from reachd_controller.features.workspaces.ports.actions import CLOSE_PREVIEW, F
 from reachd_controller.features.workspaces.ports.forward import Forward
 from reachd_controller.features.workspaces.ports.open_port import Ending, OpenPort
 from reachd_controller.features.workspaces.ports.preview import Preview
-from reachd_controller.features.workspaces.ports.preview_server import PreviewServer
 from reachd_controller.features.workspaces.workspace import Workspace
+
+if TYPE_CHECKING:
+    from reachd_controller.features.workspaces.ports.preview_server import PreviewServer
 
 MAX_PREVIEWS_PER_WORKSPACE = 16
 MAX_CONNECTIONS_PER_WORKSPACE, MAX_CONNECTIONS_PER_PRINCIPAL, MAX_CONNECTIONS = 128, 512, 1024
@@ -27,7 +31,13 @@ class Ports:
         self._open: set[OpenPort] = set()
         self._previews: dict[str, Preview] = {}
         self._holding: set[asyncio.Task[None]] = set()
-        self._server = PreviewServer(core, self._previews)
+
+    @cached_property
+    def _server(self) -> "PreviewServer":
+        """The listener for previews. It is made at its first use, so that other controllers load no HTTP parser."""
+        from reachd_controller.features.workspaces.ports.preview_server import PreviewServer
+
+        return PreviewServer(self._core, self._previews)
 
     def start(self) -> None:
         """Listen now if an address is configured, so that a mistake in it stops the start. Raises `SetupError`."""
@@ -99,4 +109,5 @@ class Ports:
     async def close(self) -> None:
         self.end_all()
         await asyncio.gather(*self._holding)
-        await self._server.close()
+        if "_server" in vars(self):
+            await self._server.close()
