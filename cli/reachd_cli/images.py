@@ -144,7 +144,7 @@ def _add_profile(config: Path | None, name: str, image: str, on: str) -> str:
     from reachd_controller.core.loading import load_config
 
     extended = Profiles.model_validate({}).root[on]
-    inherited = extended.model_dump(include={"languages", "memory_mb"}, exclude_defaults=True)
+    inherited = extended.model_dump(include={"languages", "memory_mb", "preload"}, exclude_defaults=True)
     path = config or Path("reach.yaml")
     if not config and not path.exists():
         entry = ", ".join(f"{key}: {json.dumps(value)}" for key, value in {"image": image, **inherited}.items())

@@ -190,8 +190,8 @@ class ClientProtocol:
         except (Exception, GeneratorExit):
             raise
         except BaseException:
-            if not latest or isinstance(latest[0], Sleep):  # No controller has the request, so it must not be sent now.
-                raise
+            if not latest or (isinstance(latest[0], Sleep) and latest[0].is_before_first_copy):
+                raise  # No controller has the request, so it must not be sent now.
             # The task's id has not arrived. Sending the same request id again finds it, and has no second effect.
             options["on_output"], impatient = None, self.for_motion()
             with suppress(ReachError):
@@ -295,7 +295,8 @@ class ClientProtocol:
                 if rpc.method == "UrgentCall" and error.code() is grpc.StatusCode.UNIMPLEMENTED:
                     self.connection.has_urgent_call = False
                 else:
-                    yield Sleep(retrier.delay_or_raise(error))
+                    delay_s = retrier.delay_or_raise(error)
+                    yield Sleep(delay_s, is_before_first_copy=bool(request_id) and not retrier.may_have_arrived)
             else:
                 retrier.reset()
                 return response

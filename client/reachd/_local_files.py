@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from decimal import Decimal
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -26,10 +26,13 @@ def bad_file(path: object, reason: str) -> ReachError:
 
 
 @contextmanager
-def replacing(path: Path, original_mode: Callable[[], int] | None = None) -> Iterator[IO[bytes]]:
+def replacing(
+    path: Path, original_mode: Callable[[], int] | None = None, allowed_mode: int | None = None
+) -> Iterator[IO[bytes]]:
     """Open a private temporary file that replaces `path` only if the block succeeds. A link is replaced, not followed.
 
-    `original_mode` is called when the block has ended, and returns the mode that the file has in the sandbox.
+    `original_mode` is called when the block has ended, and returns the mode that the file has in the sandbox. A caller
+    that saves many files passes what the umask allows as `allowed_mode`, to spare finding it out for each.
     """
     _require_kind(path, is_folder=False)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,21 +41,22 @@ def replacing(path: Path, original_mode: Callable[[], int] | None = None) -> Ite
         with open(temporary, "xb", opener=partial(os.open, mode=0o600)) as file:
             yield file
         if sys.platform != "win32":  # There the mode is only a read-only flag.
-            temporary.chmod(_mode_for(path, original_mode and original_mode()))
+            mode = _mode_for(path, original_mode and original_mode(), allowed_mode or _allowed_by_umask())
+            with suppress(OSError):  # Some file systems, such as FAT, have no modes.
+                temporary.chmod(mode)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def _mode_for(path: Path, original: int | None) -> int:
+def _mode_for(path: Path, original: int | None, allowed_mode: int) -> int:
     """Return the mode of a saved file. It is never more open to others than the file that it replaces, or the umask."""
     if path.is_file() and not path.is_symlink():
         old = path.stat().st_mode & 0o777
         return old if original is None else original & (0o700 | old | (old & 0o044) >> 2)
-    return (0o666 if original is None else original) & _allowed_by_umask()
+    return (0o666 if original is None else original) & allowed_mode
 
 
-@cache
 def _allowed_by_umask() -> int:
     """Return the permissions that a new file may have. To call `os.umask` would change it for other threads."""
     with tempfile.TemporaryDirectory() as folder:
@@ -83,8 +87,9 @@ def unpack(archive_file: IO[bytes], folder: Path, *, outside_links: bool = False
                 raise bad_file("The download", "has one name twice, so nothing was saved")
             check_destinations(folder, names, links=links)
             folder.mkdir(parents=True, exist_ok=True)
+            allowed_mode = _allowed_by_umask()
             for member in archive:
-                _save(archive, member, folder / member.name)
+                _save(archive, member, folder / member.name, allowed_mode)
             skipped = make_links(links, folder, may_lead_out=outside_links)
             for member in filter(tarfile.TarInfo.isdir, archive):
                 _set_time(folder / member.name, member)
@@ -93,11 +98,11 @@ def unpack(archive_file: IO[bytes], folder: Path, *, outside_links: bool = False
     return skipped
 
 
-def _save(archive: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
+def _save(archive: tarfile.TarFile, member: tarfile.TarInfo, path: Path, allowed_mode: int) -> None:
     if member.isdir():
         path.mkdir(member.mode & 0o777 | 0o700, parents=True, exist_ok=True)
     elif member.isreg() and (content := archive.extractfile(member)):
-        with replacing(path, lambda: member.mode) as file:
+        with replacing(path, lambda: member.mode, allowed_mode) as file:
             shutil.copyfileobj(content, file, PIECE_BYTES)
         _set_time(path, member)
 

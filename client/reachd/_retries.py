@@ -48,7 +48,7 @@ class Retrier:
         self._timeout_s = min(connection.reconnect_s, max_s)
         self._request_id = request_id
         self._task_id = task_id
-        self._may_have_arrived = False
+        self.may_have_arrived = False
         self._has_connected = False
         self._deadline: float | None = None
         self._last_tried, self.untried_count = connection.current, len(connection.addresses) - 1
@@ -63,23 +63,23 @@ class Retrier:
         details = error.details() or ""
         refusal = _refusal_from(error)
         if self._fail_over(error, refusal):
-            self._may_have_arrived |= bool(self._request_id) and not (refusal or _was_never_sent(details))
+            self.may_have_arrived |= bool(self._request_id) and not (refusal or _was_never_sent(details))
             return 0
         # Busy says that this copy was not taken. It says nothing of an earlier copy whose reply was lost.
-        if refusal and not (isinstance(refusal, Busy) and (self._may_have_arrived or waits_if_busy)):
+        if refusal and not (isinstance(refusal, Busy) and (self.may_have_arrived or waits_if_busy)):
             self.reset()
             raise refusal from None
         never_sent = _was_never_sent(details)
-        self._may_have_arrived |= bool(self._request_id) and not never_sent
+        self.may_have_arrived |= bool(self._request_id) and not never_sent
         self._deadline = self._deadline or time.monotonic() + self._timeout_s
         is_transient = refusal or error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
         self._has_connected |= not never_sent
-        worth_waiting = self._connection.has_answered or self._has_connected or self._may_have_arrived
+        worth_waiting = self._connection.has_answered or self._has_connected or self.may_have_arrived
         if is_transient and worth_waiting and (left_s := self._deadline - time.monotonic()) > 0:
             return min(refusal.retry_after_s, _BUSY_PAUSE_S, left_s) if isinstance(refusal, Busy) else _RESEND_PAUSE_S
 
         cause = details.rpartition("last error: ")[2]
-        if self._may_have_arrived:
+        if self.may_have_arrived:
             raise OutcomeUnknown(
                 "connection_lost",
                 f"The controller at {self._connection} did not answer ({cause}). The request may have run; "

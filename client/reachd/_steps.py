@@ -39,6 +39,8 @@ class Sleep:
     """A step that waits, as before a resend."""
 
     seconds: float
+    is_before_first_copy: bool = False
+    """Whether the request that will be resent has certainly reached no controller."""
 
 
 @dataclass(slots=True)

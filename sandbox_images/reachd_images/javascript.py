@@ -3,32 +3,43 @@
 import re
 
 _MAY_BE_A_MODULE = re.compile(r"\b(?:import|export|await)\b")
-# A script that compiles as CommonJS is left to Node.js. Any other is loaded as a module, whatever a package.json says,
-# and keeps `require`, because scripts often mix it with a top-level `await`. Before 18.19 there is no `register`.
-_LAUNCHER = """\
-(() => {
-  const Module = require("module"), path = require("path"), script = path.resolve(process.argv[1]);
-  const scriptsRequire = Module.createRequire(script), url = require("url").pathToFileURL(script).href;
-  const parameters = ["exports", "require", "module", "__filename", "__dirname"];
-  let isModule = false, isSettled = false;
+# A script that compiles as CommonJS is left to Node.js. Any other is loaded as a module, whatever a package.json says.
+# Scripts often mix `require` with a top-level `await`, so CommonJS's names are declared on the module's first line,
+# where no library sees them. `-e` adds global variables, the last of them after this has returned, and all are removed.
+# Before Node.js 18.19 there is no `register`.
+_LAUNCHER = r"""process.nextTick(() => {
+  const load = require, Module = load("module"), path = load("path"), script = path.resolve(process.argv[1]);
+  const source = load("fs").readFileSync(script, "utf8").replace(/^\uFEFF?#!/, "//");
+  const names = ["exports", "require", "module", "__filename", "__dirname"];
+  let isModule = /^await\s*[(\[]/m.test(source), isSettled = false;
   try {
-    require("vm").compileFunction(require("fs").readFileSync(script, "utf8").replace(/^\\uFEFF?#!/, "//"), parameters);
+    load("vm").compileFunction(source, names);
   } catch {
-    isModule = Boolean(Module.register);
+    isModule = true;
   }
   process.argv[1] = script;
   process.execArgv = [];
   delete process._eval;
-  for (const name of parameters) delete globalThis[name];
-  if (!isModule) return Module.runMain();
+  const added = Module.builtinModules.filter((name) => !/^(crypto|process|console)$/.test(name));
+  for (const name of [...names, ...added]) delete globalThis[name];
+  if (!(isModule && Module.register)) return Module.runMain();
 
-  const hook = `export const resolve = (specifier, context, next) => specifier === ${JSON.stringify(url)}
-    ? { url: specifier, format: "module", shortCircuit: true } : next(specifier, context);`;
-  Module.register(`data:text/javascript,${encodeURIComponent(hook)}`);
-  Object.assign(globalThis, { require: scriptsRequire, __filename: script, __dirname: path.dirname(script) });
+  const main = { exports: {} }, url = load("url").pathToFileURL(script).href;
+  globalThis[Symbol.for("main")] = {
+    require: Object.assign(Module.createRequire(script), { main }),
+    module: main, exports: main.exports, __filename: script, __dirname: path.dirname(script),
+  };
+  const isDeclared = (name) =>
+    RegExp(`\\b(const|let|var|function|import|as)\\s+${name}\\b|,\\s*${name}\\s*=[^=]`).test(source);
+  const preamble = `const {${names.filter((name) => !isDeclared(name))}} = globalThis[Symbol.for("main")]; `;
+  const hooks = `const url = ${JSON.stringify(url)}, found = { url, format: "module", shortCircuit: true };
+    export const resolve = (name, context, next) => name === url ? found : next(name, context);
+    export const load = (name, context, next) =>
+      name === url ? { ...found, source: ${JSON.stringify(preamble + source)} } : next(name, context);`;
+  Module.register(`data:text/javascript,${encodeURIComponent(hooks)}`);
   process.once("beforeExit", () => { if (!isSettled) process.exitCode = process.exitCode || 13; });
-  import(url).finally(() => { isSettled = true; });
-})()"""
+  import(url).catch((error) => process.nextTick(() => { throw error; })).finally(() => { isSettled = true; });
+})"""
 
 
 def node_options(source: str) -> list[str]:

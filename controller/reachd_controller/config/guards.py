@@ -231,7 +231,7 @@ class Budget(Who):
     steps: int | None = Field(None, ge=1)
     """How many requests may be made, denied ones included. A route or workflow counts as its children."""
     consecutive_failures: int | None = Field(None, ge=1)
-    """How many failures may occur with no success between them."""
+    """How many failures may occur with no success between them. A command that polls, and exits 1, is one too."""
     identical_failures: int | None = Field(None, ge=1)
     """How often one action may fail with the same target and arguments, whatever comes between. In a workspace, a
     change restarts the count, and reads are not counted. Nor is waiting: a command that fails while other work runs

@@ -42,11 +42,27 @@ def test_common_js_that_mentions_import_and_await_runs_as_it_always_has(reach):
         ("await 1\nlet = = 1", "SyntaxError", 1),
         ("await new Promise(() => {})", "", 13),
         ("await 1; process.exit()", "", 0),
+        ("process.on('unhandledRejection', () => {}); await 1; throw new Error('mine')", "mine", 1),
     ],
 )
 def test_a_module_that_fails_says_so(reach, code, printed, exit_code):
     _, stderr, found = javascript(reach, code)
     assert (printed in stderr, found) == (True, exit_code)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "async function main() { console.log('ran') }\nif (require.main === module) { await main() }",
+        "await (async () => console.log('ran'))()",
+        "import {folder} from './lib/a.mjs'; console.log(folder === 'undefined' && __dirname === '/sandbox' && 'ran')",
+        "import {createRequire} from 'module'; const require = createRequire(import.meta.url); console.log('ran')",
+        "async function f() { await 1 }; globalThis.events ||= ['ran']; console.log(events[0])",
+        "#!/usr/bin/env node\nawait 1; console.log(crypto.randomUUID() && 'ran')",
+    ],
+)
+def test_the_launcher_gives_its_names_to_the_script_alone(reach, code):
+    assert javascript(reach, code, files={"lib/a.mjs": "export const folder = typeof __dirname"}) == ("ran\n", "", 0)
 
 
 def test_common_locales_exist(reach):

@@ -50,9 +50,12 @@ def traits_of(found: Findings, container: Mapping[str, Any], config: Mapping[str
     if not found.limits_processes(profile):
         weak.append((IsolationControl.PROCESSES, Strength.ABSENT, "the sandbox's cgroup has no such limit"))
     added = [it for it in found.mounts if it not in config["HostConfig"]["Tmpfs"] and not _OWN_MOUNTS.fullmatch(it)]
+    added += [mount["Destination"] for mount in container.get("Mounts") or () if mount["Type"] != "tmpfs"]
     added += [device["PathInContainer"] for device in container["HostConfig"].get("Devices") or ()]
     if added:
-        weak.append((IsolationControl.HOST_FILES, Strength.ABSENT, f"containers.conf adds {', '.join(added)}"))
+        weak.append(
+            (IsolationControl.HOST_FILES, Strength.ABSENT, f"containers.conf adds {', '.join(dict.fromkeys(added))}")
+        )
     elif any(not _OWN_HOST_NAMES.fullmatch(it) and it != container["Name"].lstrip("/") for it in found.host_names):
         reason = 'Podman copies the host\'s /etc/hosts; set base_hosts_file = "none" in containers.conf'
         weak.append((IsolationControl.HOST_FILES, Strength.BEST_EFFORT, reason))

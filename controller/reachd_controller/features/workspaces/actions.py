@@ -23,7 +23,7 @@ COUNT = {"type": "integer", "minimum": 0, "maximum": 2**53}
 _TIMEOUT_MARGIN_S = 180.0  # The runner enforces each time limit, and the workspace catches one that fails to.
 _IDLE_S, _LIFETIME_S = 1800, 4 * 3600
 _RUN_FIELDS = ("ended", "exit_code", "stdout", "stderr", "truncated", "background", "background_ended")
-_EVAL_FIELDS = ("ended", "value", "error", "stdout", "stderr", "figures", "state_kept", "new_interpreter")
+_EVAL_FIELDS = ("ended", "value", "error", "stdout", "stderr", "figures", "displays", "state_kept", "new_interpreter")
 _UNMASKED = (  # `Masks` checks `content` and `figures`, which must not be altered.
     *("id", "content", "figures", "sha256", "input", "output", "created_at", "expires_at", "modified_at", "background"),
     *("size_bytes", "peak_memory_bytes", "stdout_size_bytes", "stderr_size_bytes"),

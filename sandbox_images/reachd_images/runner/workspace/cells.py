@@ -62,8 +62,6 @@ class Session:
             sys.path.insert(min(before, default=len(sys.path)), site.getusersitepackages())
         sys.meta_path.insert(0, self)
         vars(builtins)["display"] = self.display
-        if self._ipython.is_installed():
-            vars(builtins)["get_ipython"] = self._ipython.load
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         """Makes libraries show their output here, without a setting that other programs would inherit."""
@@ -120,6 +118,8 @@ class Session:
         return {"value": value, "error": error, **self._displays.shown}
 
     def _run(self, source: str, name: str) -> str | None:
+        if "get_ipython" in source and self._ipython.is_installed():  # Not earlier, since pandas would call it.
+            self._ipython.load()
         module = self._parse(source, name)
         ends_in_value = module.body and isinstance(module.body[-1], ast.Expr)
         last = ast.Expression(module.body.pop().value) if ends_in_value else None

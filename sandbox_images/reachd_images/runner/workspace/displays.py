@@ -71,7 +71,7 @@ def _bundle(thing: Any) -> dict[str, Any]:
 def _encoded(media_type: str, form: Any) -> str | dict[str, str]:
     """Return one form as text, or as `{"base64": ...}`. Jupyter's protocol lets binary forms be base64 already."""
     if media_type.endswith("json"):
-        without_nan = json.loads(json.dumps(form, default=str, skipkeys=True), parse_constant=lambda _: None)
+        without_nan = json.loads(json.dumps(form, default=str), parse_constant=lambda _: None)
         return json.dumps(without_nan)
     if media_type == "application/pdf" or (media_type.startswith("image/") and not media_type.endswith("xml")):
         return {"base64": base64.b64encode(base64.b64decode(form) if isinstance(form, str) else form).decode()}

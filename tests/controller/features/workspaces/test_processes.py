@@ -106,13 +106,18 @@ def test_input_for_a_process_that_has_closed_it_is_an_error(box):
     assert failure(process.write, "lost").code == "input_closed"
 
 
-def test_a_command_that_is_interrupted_before_it_is_accepted_is_not_sent_again(reach):
+@pytest.mark.parametrize(("cause", "is_looked_for"), [("failed to connect", False), ("Socket closed", True)])
+def test_an_interrupted_command_is_sent_again_to_be_cancelled_only_if_it_may_have_arrived(reach, cause, is_looked_for):
+    reach.actions()
     steps = reach._protocol.submit_or_cancel("workspace.exec", "python", {}, True)
     next(steps)
-    unreachable = grpc.aio.AioRpcError(grpc.StatusCode.UNAVAILABLE, grpc.aio.Metadata(), grpc.aio.Metadata(), "")
-    assert isinstance(steps.throw(unreachable), Sleep)
-    with pytest.raises(KeyboardInterrupt):
-        steps.throw(KeyboardInterrupt())
+    lost = grpc.aio.AioRpcError(grpc.StatusCode.UNAVAILABLE, grpc.aio.Metadata(), grpc.aio.Metadata(), cause)
+    assert isinstance(steps.throw(lost), Sleep)
+    try:
+        sent = steps.throw(KeyboardInterrupt()).method
+    except KeyboardInterrupt:
+        sent = None
+    assert sent == ("Call" if is_looked_for else None)
 
 
 def test_input_that_is_not_read_is_bounded_and_none_is_lost(box):
