@@ -80,7 +80,8 @@ def test_an_http_api_is_called_directly_and_from_a_script(tmp_path, runner):
 @pytest.mark.heavy
 @pytest.mark.timeout(600)
 def test_a_published_mcp_server_is_pinned_and_called_in_a_sandbox(tmp_path, plain_site, runner):
-    with packages_on_loopback(tmp_path / "wheels", "mcp-server-time") as options:
+    for_the_image = ["--python-version=3.13", "--only-binary=:all:"]
+    with packages_on_loopback(tmp_path / "wheels", *for_the_image, "mcp-server-time") as options:
         changes = {"echo mcp-server-time": f"printf '%s\\n' {options} mcp-server-time"}
         follow("guides/mcp-servers", plain_site, runner, changes)
     runner.run("sh", "reach call time.get_current_time timezone=Asia/Tokyo | grep +09:00")

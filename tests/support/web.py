@@ -94,7 +94,10 @@ def serving(folder):
 
 @contextmanager
 def packages_on_loopback(folder, *names):
-    """Serve these packages at their pinned versions for an image's build, and yield pip's options for them."""
+    """Serve these packages at their pinned versions for an image's build, and yield pip's options for them.
+
+    `names` may begin with options of `pip download`.
+    """
     subprocess.check_call(
         [sys.executable, "-m", "pip", "download", "-q", "-c", ROOT / "constraints.txt", "-d", folder, *names]
     )

@@ -27,7 +27,7 @@ def run(
     timeout_s: float,
     streams_output: bool,
     terminal: dict[str, int] | None,
-    leftovers: dict[str, Any] | None,
+    leftovers: dict[str, Any] | None = None,
     data: bytes = b"",
 ) -> None:
     """Start a command whose input comes from the channel.
