@@ -87,7 +87,7 @@ def test_a_missing_policy_is_found(cluster, tmp_path, policy, words):
     ("settings", "profile", "code", "words"),
     [
         ({"node_selector": {"has": "nothing"}, "schedule_s": 5}, {}, "engine_refused", "did not start within 5 s"),
-        ({"namespace": "default"}, {}, "engine_refused", "cannot create"),
+        ({"namespace": "default"}, {}, "engine_refused", "cannot list"),
         ({"kubeconfig": "absent"}, {}, "engine_unavailable", "Check engine.kubeconfig"),
         ({}, {"image": "localhost:1/absent"}, "image_missing", "Push it to a registry"),
         ({}, {"runtime": "absent"}, "engine_refused", 'RuntimeClass "absent" not found'),
