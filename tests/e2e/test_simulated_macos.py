@@ -78,6 +78,7 @@ def test_a_controller_serves_its_adapters_and_is_backed_up(program, tmp_path):
     assert list(tmp_path.rglob("*.partial")) == []
 
 
+@pytest.mark.heavy
 def test_sandboxes_are_admitted_by_the_engines_memory_and_not_the_hosts(python, tmp_path):
     host_is_full = """if True:
         import psutil, reachd_cli.main

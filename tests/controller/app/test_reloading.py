@@ -159,10 +159,11 @@ async def test_where_writers_cannot_be_seen_a_widening_waits_for_a_rename_or_a_r
 
         site.policy_path.write_text(policy(COUNT, NOT_A))
         await settled(harness, "b")
+        # The draft is written first, so that it cannot be given the inode that the deleted file frees.
+        (draft := site.folder / "draft").write_text(policy(COUNT))
         site.policy_path.unlink()
         site.policy_path.write_text(policy(COUNT))
         await settled(harness, "b", ["policy.yaml"])
-        (draft := site.folder / "draft").write_text(policy(COUNT))
         os.utime(draft, (time.time() - 1,) * 2)
         draft.replace(site.policy_path)
         await settled(harness, "ab")

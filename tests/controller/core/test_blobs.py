@@ -23,6 +23,8 @@ from tests.support.embedded import EmbeddedController
 from tests.support.installation import Installation, failure, reach, rule
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.heavy
+
 MIB = 1024 * 1024
 BYTES = random.Random(1).randbytes(3 * MIB + 1)
 TEXT = 'a "line" \\ \N{EURO SIGN}\x01\n' * 150_000

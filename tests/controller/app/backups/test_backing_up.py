@@ -16,6 +16,8 @@ from tests.support.counter import counter_settings
 from tests.support.installation import REACH
 from tests.support.populated_site import files_under, killed_at
 
+pytestmark = pytest.mark.heavy
+
 
 def held(backup):
     with closing(sqlite3.connect(backup)) as file:

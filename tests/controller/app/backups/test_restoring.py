@@ -12,6 +12,8 @@ from reachd_controller.app.backups import lock
 from tests.support.installation import SQLITE, failure
 from tests.support.populated_site import files_under, killed_at
 
+pytestmark = pytest.mark.heavy
+
 on_both_stores = pytest.mark.parametrize(
     "new_store", ["sqlite", pytest.param("postgres", marks=pytest.mark.heavy)], indirect=True
 )

@@ -35,7 +35,8 @@ def deployment(tmp_path_factory):
 
 @pytest.fixture
 def key():
-    return os.urandom(4).hex()
+    """Return a unique word. It starts with a letter, or a command line would sometimes read it as a number."""
+    return f"k{os.urandom(4).hex()}"
 
 
 def start(deployment, action, args, **terms):
