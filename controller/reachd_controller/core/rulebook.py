@@ -54,15 +54,18 @@ class Rulebook:
 
     def key(self, name: str) -> KeyFile:
         """Return the file of one of the controller's keys."""
-        own_path = self.config.secrets_key if name == SECRETS else None
         is_guarded = name == SECRETS or self.config.keys or CONTROLLER in self.key_fingerprints
-        path = self.path(own_path) if own_path else self.keys / name
+        path = self._key_path(name, self.keys)
         return KeyFile(name, path, self.key_fingerprints.get(name), may_create=not is_guarded)
 
     def key_in_state(self, name: str) -> KeyFile:
         """Return the file that a key had before `keys` was set."""
+        return KeyFile(name, self._key_path(name, self.state))
+
+    def _key_path(self, name: str, folder: Path) -> Path:
+        """Return the path of a key in this folder, unless the configuration gives the key a path of its own."""
         own_path = self.config.secrets_key if name == SECRETS else None
-        return KeyFile(name, self.path(own_path) if own_path else self.state / name)
+        return self.path(own_path) if own_path else folder / name
 
     @cached_property
     def env_values(self) -> EnvValues:

@@ -54,7 +54,7 @@ class PreviewHeaders:
         return value_of(self._request, b"origin") not in (b"", self._origin)
 
     def is_for_a_service_worker(self) -> bool:
-        """A service worker would outlast the preview, and could read the secret when the link is next opened."""
+        """Return whether the request fetches a service worker, which would outlast the preview and see its secret."""
         return bool(value_of(self._request, b"service-worker"))
 
     def secrets(self) -> list[bytes]:
